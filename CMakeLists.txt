@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.20)
+project(cualloc VERSION 0.1.0 LANGUAGES C ASM
+        DESCRIPTION "A drop-in CUDA allocator that explains out-of-memory errors")
+
+option(CUALLOC_TESTS "Build the tests, examples and benchmarks" ON)
+option(CUALLOC_WERROR "Treat compiler warnings as errors" OFF)
+set(CUALLOC_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+include(tools/cmake/Build.cmake)
+include(tools/cmake/CudaHeaders.cmake)
+
+foreach(folder
+        src/base src/config src/core src/capture src/ledger src/format src/report src/driver
+        src/monitor src/runtime src/cupti preload tools/cualloc tools/sim)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+
+if(CUALLOC_TESTS)
+    enable_testing()
+    foreach(folder tools/examples tools/bench tests/unit tests/contract tests/programs tests/fuzz)
+        if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+            add_subdirectory(${folder})
+        endif()
+    endforeach()
+endif()

@@ -1,0 +1,1 @@
+cua_add_layer(base Threads::Threads ${CMAKE_DL_LIBS} m)

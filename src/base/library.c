@@ -1,0 +1,32 @@
+#include "base/library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+
+/* The oldest version of dlsym, which every glibc still has. */
+#ifdef __aarch64__
+#define DLSYM_VERSION "GLIBC_2.17"
+#else
+#define DLSYM_VERSION "GLIBC_2.2.5"
+#endif
+
+/* Sanitizers call dlsym, and so this, before their own state exists. */
+__attribute__((no_sanitize("address", "thread", "undefined"))) cua_dlsym_fn *cua_library_dlsym(void)
+{
+    static cua_dlsym_fn *volatile found;
+    if (!found)
+        found = (cua_dlsym_fn *)dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
+    return found;
+}
+
+static int has_prefix(struct dl_phdr_info *info, size_t size, void *prefix)
+{
+    (void)size;
+    return strncmp(basename(info->dlpi_name), prefix, strlen(prefix)) == 0;
+}
+
+bool cua_library_loaded(const char *prefix)
+{
+    return dl_iterate_phdr(has_prefix, (void *)prefix) != 0;
+}

@@ -1,0 +1,13 @@
+/* library.h: libraries that the process has loaded. */
+#pragma once
+
+#include <stdbool.h>
+
+/* glibc's own dlsym, which bypasses the preload's hook. Use it for every look-up in libcuda, or the
+ * answer is one of our own wrappers. */
+typedef void *cua_dlsym_fn(void *handle, const char *name);
+cua_dlsym_fn *cua_library_dlsym(void);
+
+/* Whether a library whose file name starts with `prefix` is loaded. It takes the loader's lock, so
+ * hold none of ours. */
+bool cua_library_loaded(const char *prefix);

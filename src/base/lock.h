@@ -1,0 +1,48 @@
+/* lock.h: a mutex that costs one instruction each way when nobody waits. It is not recursive and
+ * keeps errno. Builds with assertions check that each thread takes locks in rising rank. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/macros.h"
+
+typedef enum {
+    CUA_RANK_PUBLISH,  /* writing a report or dump */
+    CUA_RANK_CONTEXTS, /* the list of CUDA contexts */
+    CUA_RANK_ACCOUNT,  /* one GPU's pools and ledger */
+    CUA_RANK_STACKS,   /* the table of call stacks */
+    CUA_RANK_LEAF,     /* no other lock is taken while one of these is held */
+} cua_lock_rank;
+
+/* Start it as {.rank = ...}. */
+typedef struct {
+    atomic_uint state; /* 0 free, 1 held, 2 held and awaited */
+    cua_lock_rank rank;
+} cua_lock;
+
+void cua_lock_wait(cua_lock *lock);
+void cua_lock_wake(cua_lock *lock);
+
+#ifdef NDEBUG
+#define cua_lock_check_take(lock) ((void)0)
+#define cua_lock_check_drop(lock) ((void)0)
+#else
+void cua_lock_check_take(const cua_lock *lock);
+void cua_lock_check_drop(const cua_lock *lock);
+#endif
+
+static inline void cua_lock_take(cua_lock *lock)
+{
+    cua_lock_check_take(lock);
+    unsigned expected = 0;
+    if (CUA_UNLIKELY(!atomic_compare_exchange_strong_explicit(
+            &lock->state, &expected, 1, memory_order_acquire, memory_order_relaxed)))
+        cua_lock_wait(lock);
+}
+
+static inline void cua_lock_drop(cua_lock *lock)
+{
+    cua_lock_check_drop(lock);
+    if (CUA_UNLIKELY(atomic_exchange_explicit(&lock->state, 0, memory_order_release) != 1))
+        cua_lock_wake(lock);
+}

@@ -1,0 +1,60 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+/* Discards the signal that a failed write has just raised, while it is still blocked. */
+static void discard_signal(int number)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    sigtimedwait(&set, NULL, &(struct timespec){0});
+}
+
+bool cua_write_all(int fd, const void *data, size_t bytes)
+{
+    sigset_t blocked, before;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+
+    int error = 0;
+    for (size_t done = 0; done < bytes && !error;) {
+        ssize_t written = write(fd, (const char *)data + done, bytes - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            error = errno;
+    }
+    if (error == EPIPE || error == EFBIG)
+        discard_signal(error == EPIPE ? SIGPIPE : SIGXFSZ);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        errno = error;
+    return !error;
+}
+
+void cua_log(const char *format, ...)
+{
+    int saved_errno = errno;
+    char message[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+
+    cua_text line = {0};
+    cua_text_puts(&line, "cualloc: ");
+    cua_text_quote(&line, message);
+    cua_text_puts(&line, "\n");
+    if (!line.failed)
+        cua_write_all(STDERR_FILENO, line.data, line.length);
+    cua_text_destroy(&line);
+    errno = saved_errno;
+}
