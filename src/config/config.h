@@ -1,0 +1,68 @@
+/* config.h: the settings of CUALLOC_CONF. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/text.h"
+
+typedef enum {
+    CUA_CACHE_AUTO,
+    CUA_CACHE_ALWAYS,
+    CUA_CACHE_NEVER
+} cua_cache_mode;
+typedef enum {
+    CUA_SYNC_DEVICE,
+    CUA_SYNC_EVENT
+} cua_sync_mode;
+typedef enum {
+    CUA_FILL_NONE,
+    CUA_FILL_ZERO,
+    CUA_FILL_POISON
+} cua_fill_mode;
+typedef enum {
+    CUA_REPORT_OOM,
+    CUA_REPORT_EXIT,
+    CUA_REPORT_NEVER
+} cua_report_mode;
+
+#define CUA_NEVER UINT64_MAX
+
+/* Slot i serves sizes from 2^i MiB to twice that; the first and last also serve all beyond. */
+typedef struct {
+    uint32_t slots[16];
+} cua_divisions;
+
+/* A number that is 0 is off, or left to the allocator's own rule. */
+typedef struct {
+    uint64_t max_split_bytes, max_non_split_rounding_bytes, large_segment_bytes;
+    cua_divisions roundup_power2_divisions;
+    double garbage_collection_threshold, per_process_memory_fraction;
+    uint64_t max_memory_bytes, spill_to_host_bytes;
+    uint64_t release_after_ms; /* or CUA_NEVER */
+    uint64_t stack_depth;
+    bool expandable_segments, cupti, trace;
+    cua_cache_mode cache;
+    cua_sync_mode sync_on_free;
+    cua_fill_mode fill;
+    cua_report_mode report;
+} cua_config;
+
+/* Hears of each pair that was skipped (`is_error`) or that has no effect. */
+typedef void cua_config_listener(void *user, bool is_error, const char *message);
+
+/* Sets *config to the defaults, then applies the good pairs of `string`. Returns false if any pair
+ * was bad. `string` and `listener` may be NULL. */
+bool cua_config_parse(cua_config *config, const char *string, cua_config_listener *listener,
+                      void *user);
+
+/* Adds the pairs that were given, in canonical form. */
+void cua_config_canonical(const cua_config *config, cua_text *out);
+
+/* Calls `visit` with every setting's value in force, as it would be typed. */
+void cua_config_each(const cua_config *config,
+                     void (*visit)(void *user, const char *key, const char *value, bool given),
+                     void *user);
+
+/* The lower of the two caps on a device of this size, or CUA_NEVER. */
+uint64_t cua_config_cap_bytes(const cua_config *config, uint64_t total_bytes);

@@ -1,0 +1,17 @@
+/* report.h: the text report, from a snapshot alone. The preload and the CLI share it. */
+#pragma once
+
+#include "base/text.h"
+#include "format/snapshot.h"
+
+typedef struct {
+    bool full; /* adds holders at the peak, growth and counts */
+    bool colour;
+    const char *dump_path; /* named at the end, or NULL */
+} cua_report_style;
+
+/* With a failure it starts with the line "cualloc: CUDA out of memory. Tried to allocate ...". */
+void cua_report_text(const cua_snapshot *snapshot, const cua_report_style *style, cua_text *out);
+
+/* Adds the line of code that stands for a stack, such as "train.py:118 in step", safe to print. */
+void cua_report_site_label(const cua_stack *stack, cua_text *out);
