@@ -1,0 +1,1 @@
+cua_add_layer(driver cua_base cuda_headers)
