@@ -58,10 +58,11 @@ void cualloc_sim_fail(const char *name, uint64_t nth, bool persistent, CUresult 
 /* How many calls the present fault has failed. */
 uint64_t cualloc_sim_failures(void);
 
-/* `hook` runs at the start of every driver call, on its thread and with no lock held. It may call
- * CUDA, and is not run for those calls. NULL removes it. */
-typedef void cualloc_sim_hook(const char *name, void *argument);
-void cualloc_sim_on_call(cualloc_sim_hook *hook, void *argument);
+/* `hook` runs at the start of every driver call, on its thread and with no lock held. If it returns
+ * true, the call does nothing and returns *result. It may call CUDA, and is not run for those
+ * calls. NULL removes it. */
+typedef bool cualloc_sim_hook(void *user, const char *name, CUresult *result);
+void cualloc_sim_intercept(cualloc_sim_hook *hook, void *user);
 
 /* From now on every call returns CUDA_ERROR_DEINITIALIZED, as late in a process's exit. The
  * simulator does this itself when its library is finalised. */
