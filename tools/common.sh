@@ -1,0 +1,29 @@
+# shellcheck shell=bash disable=SC2034
+# What the project's scripts share. Source it.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/cualloc
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+say() {
+    printf '== %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 2
+}
+
+# Prints the comment at the top of the running script.
+usage() {
+    sed -n '1d; /^#/!q; s/^# \?//p' "$0"
+}
+
+# build FOLDER [CMAKE_OPTION...]: configures and builds everything.
+build() {
+    cmake -S "$ROOT" -B "$1" --log-level=WARNING "${@:2}"
+    cmake --build "$1" --parallel "$(nproc)"
+}

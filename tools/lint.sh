@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Runs every linter, with warnings as errors. clang-tidy reads the compile commands of build/ (or
+# $CUALLOC_BUILD), so build first.
+#
+# usage: tools/lint.sh [--fix] [PATH...]
+#   --fix   let clang-format and ruff rewrite the files
+#   PATH    check only these files and folders
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+clang_format=(--dry-run --Werror) ruff_check=() ruff_format=(--diff)
+case ${1-} in
+-h | --help) usage && exit ;;
+--fix) clang_format=(-i) ruff_check=(--fix) ruff_format=() && shift ;;
+esac
+
+"$ROOT/tools/setup.sh" lint
+PATH=$CACHE/lint/bin:$PATH
+commands=$(realpath -m "${CUALLOC_BUILD:-$ROOT/build}")/compile_commands.json
+[[ -f $commands ]] || die "$commands is missing; build first"
+files=$(git ls-files --full-name --cached --others --exclude-standard -- "${@:-$ROOT}")
+[[ $files ]] || die "no files in $*"
+cd "$ROOT"
+
+# check PATTERN COMMAND...: runs COMMAND on the files that match, and goes on if it fails.
+failed=0
+check() {
+    { grep -E "$1" <<<"$files" || true; } | xargs -r -d '\n' "${@:2}" || failed=1
+}
+
+check '\.(c|h|cpp|cu)$' clang-format "${clang_format[@]}"
+check '\.sh$|^\.ci/run$' shellcheck --external-sources
+check '\.py$' ruff format --quiet "${ruff_format[@]}"
+check '\.py$' ruff check --quiet "${ruff_check[@]}"
+check '^(tools|src|preload)/.*\.py$' mypy --no-error-summary
+check '^(src|preload|include)/.*\.[ch]$' python3 tools/check_layers.py
+# One file a process: given several, clang-tidy 14's analyzer loses track of va_list.
+check '\.(c|cpp)$' -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" \
+    --extra-arg=-fno-caret-diagnostics
+exit "$failed"

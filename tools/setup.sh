@@ -1,0 +1,145 @@
+#!/usr/bin/env bash
+# Installs what is missing, and nothing else. System packages need root; without it the script
+# prints the command to run. Everything else goes to ${XDG_CACHE_HOME:-~/.cache}/cualloc.
+#
+# usage: tools/setup.sh [PART...]
+#   build    compilers, CMake and libraries (the default). CMake asks for NVIDIA's parts, below,
+#            when it finds no toolkit that has them
+#   test     build, and what tools/test.sh needs
+#   all      test, and what tools/test.sh --all needs: PyTorch (about 12 GB), a browser, the
+#            portable and aarch64 toolchains
+#   lint     build, and the linters and fuzzers
+#   nvml, cuda11, cuda12, cuda13
+#            NVIDIA's headers and runtime, from NVIDIA's packages on PyPI
+#   torch    two CUDA builds of PyTorch
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+# Each row: a command that succeeds if the thing is there | Debian's package | Fedora's.
+PYTHON_PACKAGES='
+python3 -c "import ensurepip" | python3-venv | python3'
+BUILD_PACKAGES="$PYTHON_PACKAGES"'
+has cc                        | gcc               | gcc
+has c++                       | g++               | gcc-c++
+has make                      | make              | make
+has cmake                     | cmake             | cmake
+has pkg-config                | pkg-config        | pkgconf-pkg-config
+pkg-config cmocka             | libcmocka-dev     | libcmocka-devel
+pkg-config jansson            | libjansson-dev    | jansson-devel
+pkg-config libdw              | libdw-dev         | elfutils-devel
+pkg-config libunwind          | libunwind-dev     | libunwind-devel
+pkg-config ncursesw           | libncurses-dev    | ncurses-devel
+pkg-config zlib               | zlib1g-dev        | zlib-devel'
+TEST_PACKAGES='
+has objdump                   | binutils          | binutils
+has man                       | man-db            | man-db
+has tmux                      | tmux              | tmux'
+ALL_PACKAGES='
+has chromium                  | chromium          | chromium
+has git                       | git               | git'
+LINT_PACKAGES='
+has ccache                    | ccache            | ccache
+has clang                     | clang             | clang
+has clang-format              | clang-format      | clang-tools-extra
+has clang-tidy                | clang-tidy        | clang-tools-extra
+has_libfuzzer                 | libclang-rt-dev   | compiler-rt
+has git                       | git               | git
+has shellcheck                | shellcheck        | ShellCheck'
+
+has_libfuzzer() {
+    compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*"
+}
+
+# system ROWS: installs the package of each row whose command fails.
+system() {
+    local probe debian fedora missing=() install
+    while IFS='|' read -r probe debian fedora; do
+        eval "$probe" &>/dev/null </dev/null && continue
+        if has dnf; then missing+=("${fedora// /}"); else missing+=("${debian// /}"); fi
+    done <<<"$1"
+    ((${#missing[@]})) || return 0
+
+    if has dnf; then
+        install="dnf install -y ${missing[*]}"
+    elif has apt-get; then
+        install="apt-get update && apt-get install -y --no-install-recommends ${missing[*]}"
+    else
+        die "install what Debian calls ${missing[*]}, then run this again"
+    fi
+    ((EUID == 0)) || die "some packages are missing. Install them, then run this again:
+    sudo ${install/&& /\&\& sudo }"
+    say "Installing ${missing[*]}"
+    DEBIAN_FRONTEND=noninteractive sh -c "$install" </dev/null
+}
+
+# cached NAME INSTALLER PACKAGE...: runs INSTALLER FOLDER PACKAGE... to make $CACHE/NAME, unless an
+# earlier run finished with the same packages.
+cached() (
+    folder=$CACHE/$1 installer=$2
+    shift 2
+    [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]] || exit 0
+    mkdir -p "$CACHE"
+    exec 9>"$folder.lock"
+    flock 9
+    [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]] || exit 0
+    say "Installing $* into $folder"
+    rm -rf "$folder"
+    "$installer" "$folder" "$@"
+    echo "$*" >"$folder/installed"
+)
+
+venv() {
+    python3 -m venv "$1"
+    "$1/bin/python" -m pip install --quiet --no-compile --no-cache-dir "${@:2}"
+}
+
+# Lays NVIDIA's wheels out as a toolkit: bin, include and lib.
+toolkit() {
+    python3 -m venv "$1/pip"
+    "$1/pip/bin/python" -m pip install --quiet --no-deps --target "$1/wheels" "${@:2}"
+    for component in "$1"/wheels/nvidia/*/; do cp -rlf "$component." "$1"; done
+    rm -rf "$1/pip" "$1/wheels"
+    ln -s lib "$1/lib64"
+}
+
+part() {
+    case $1 in
+    build) system "$BUILD_PACKAGES" ;;
+    test)
+        system "$BUILD_PACKAGES$TEST_PACKAGES"
+        cached python venv pytest pytest-xdist jsonschema
+        part cuda11
+        part cuda12
+        ;;
+    all)
+        system "$BUILD_PACKAGES$TEST_PACKAGES$ALL_PACKAGES"
+        part test
+        part torch
+        ;;
+    lint)
+        system "$BUILD_PACKAGES$LINT_PACKAGES"
+        cached lint venv ruff==0.17.8 mypy==2.5.0
+        ;;
+    nvml) cached nvml toolkit nvidia-nvml-dev==13.0.87 ;;
+    cuda11) cached cuda11 toolkit nvidia-cuda-runtime-cu11==11.8.89 ;;
+    cuda12)
+        cached cuda12 toolkit nvidia-cuda-{runtime,cupti}-cu12==12.9.79 \
+            nvidia-nvml-dev-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86
+        ;;
+    cuda13)
+        cached cuda13 toolkit nvidia-cuda-runtime==13.0.96 nvidia-cuda-{cupti,cccl}==13.0.85 \
+            nvidia-nvml-dev==13.0.87 nvidia-{cuda-crt,cuda-nvcc,nvvm}==13.0.88
+        ;;
+    torch)
+        for version in 2.16.0 2.5.1; do cached "torch-$version" venv "torch==$version" numpy; done
+        ;;
+    -h | --help) usage ;;
+    *) die "no part is called '$1'; see tools/setup.sh --help" ;;
+    esac
+}
+
+for name in "${@:-build}"; do
+    [[ $name != @(nvml|cuda*|torch) ]] || system "$PYTHON_PACKAGES"
+    part "$name"
+done
