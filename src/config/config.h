@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/text.h"
+#include "config/options.h"
 
 typedef enum {
     CUA_CACHE_AUTO,
@@ -33,19 +34,17 @@ typedef struct {
     uint32_t slots[16];
 } cua_divisions;
 
-/* A number that is 0 is off, or left to the allocator's own rule. */
+enum {
+    CUA_GIVEN_BYTES = 1536
+};
+
+/* Plain data, with one field for each row of options.h. A number that is 0 is off, or left to the
+ * allocator's own rule; but release_after_ms is off when it is CUA_NEVER. */
 typedef struct {
-    uint64_t max_split_bytes, max_non_split_rounding_bytes, large_segment_bytes;
-    cua_divisions roundup_power2_divisions;
-    double garbage_collection_threshold, per_process_memory_fraction;
-    uint64_t max_memory_bytes, spill_to_host_bytes;
-    uint64_t release_after_ms; /* or CUA_NEVER */
-    uint64_t stack_depth;
-    bool expandable_segments, cupti, trace;
-    cua_cache_mode cache;
-    cua_sync_mode sync_on_free;
-    cua_fill_mode fill;
-    cua_report_mode report;
+#define X(key, type, field, ...) type field;
+    CUA_OPTIONS(X)
+#undef X
+    char given[CUA_GIVEN_BYTES]; /* the good pairs that were parsed, in canonical form */
 } cua_config;
 
 /* Hears of each pair that was skipped (`is_error`) or that has no effect. */
@@ -58,6 +57,9 @@ bool cua_config_parse(cua_config *config, const char *string, cua_config_listene
 
 /* Adds the pairs that were given, in canonical form. */
 void cua_config_canonical(const cua_config *config, cua_text *out);
+
+/* Whether the string had a good pair with this key. */
+bool cua_config_given(const cua_config *config, const char *key);
 
 /* Calls `visit` with every setting's value in force, as it would be typed. */
 void cua_config_each(const cua_config *config,
