@@ -47,6 +47,15 @@ typedef struct {
 
 #define CLI_COMMANDS(X) X(run) X(report) X(explain) X(top) X(replay) X(tune) X(config) X(doctor)
 
-#define X(name) extern const cli_command cli_##name##_command;
+#define X(name) extern const cli_command cli_##name##_command __attribute__((weak));
 CLI_COMMANDS(X)
 #undef X
+
+/* In the order above. The list ends with NULL. */
+extern const cli_command *const cli_commands[];
+
+/* Every command takes it. */
+extern const cli_option cli_help_flag;
+
+/* Parses a command line, runs its command and returns the exit status. */
+int cli_dispatch(int argc, char **argv);

@@ -1,0 +1,17 @@
+# Everything but main.c is a library, so that unit tests and fuzzers can link it.
+
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/cualloc/main\\.c$")
+get_property(layers GLOBAL PROPERTY CUA_LAYERS)
+list(REMOVE_ITEM layers cua_runtime)
+add_library(cua_cli STATIC ${sources})
+target_include_directories(cua_cli PUBLIC ${PROJECT_SOURCE_DIR}/tools)
+target_link_libraries(cua_cli PUBLIC ${layers} cuda_headers PkgConfig::JANSSON PkgConfig::NCURSES)
+set_property(GLOBAL APPEND PROPERTY CUA_LAYERS cua_cli)
+
+add_executable(cualloc_cli main.c)
+set_target_properties(cualloc_cli PROPERTIES OUTPUT_NAME cualloc)
+target_link_libraries(cualloc_cli PRIVATE -Wl,--whole-archive cua_cli -Wl,--no-whole-archive)
