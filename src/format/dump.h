@@ -1,9 +1,26 @@
-/* dump.h: a snapshot as versioned JSON. */
+/* dump.h: a snapshot as versioned JSON, as docs/dump-format.md describes it. */
 #pragma once
 
 #include "base/status.h"
 #include "base/text.h"
 #include "format/snapshot.h"
+
+#define CUA_DUMP_FORMAT "cualloc-dump"
+
+enum {
+    /* Adding a key does not change it; readers skip the keys that they do not know. */
+    CUA_DUMP_VERSION = 1
+};
+
+/* Blocks are most of a dump, so each is an array of figures in this order. */
+enum {
+    CUA_DUMP_BLOCK_OFFSET,
+    CUA_DUMP_BLOCK_BYTES,
+    CUA_DUMP_BLOCK_REQUESTED_BYTES,
+    CUA_DUMP_BLOCK_SITE,
+    CUA_DUMP_BLOCK_PENDING,
+    CUA_DUMP_BLOCK_COLUMNS,
+};
 
 void cua_dump_render(const cua_snapshot *snapshot, cua_text *out);
 

@@ -141,3 +141,9 @@ void cua_snapshot_destroy(cua_snapshot *snapshot);
 
 /* Fills in the fields marked as derived. Whoever builds a snapshot calls it last. */
 void cua_snapshot_derive(cua_snapshot *snapshot);
+
+/* The device with this ordinal, or NULL. */
+const cua_snapshot_device *cua_snapshot_find_device(const cua_snapshot *snapshot, int ordinal);
+
+/* The name in dumps and reports, such as "pool". */
+const char *cua_via_name(cua_via via);

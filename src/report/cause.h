@@ -2,7 +2,11 @@
 #pragma once
 
 #include "base/text.h"
+#include "base/units.h"
 #include "format/snapshot.h"
+
+/* From this size on, a request is reported as "more than 1EB". */
+#define CUA_ENORMOUS_BYTES (UINT64_C(1) << 60)
 
 typedef enum {
     CUA_CAUSE_UNKNOWN,
@@ -22,6 +26,7 @@ typedef enum {
     CUA_CAUSE_PINNED,
     CUA_CAUSE_PENDING,
     CUA_CAUSE_STARVATION,
+    CUA_CAUSE_NONE, /* nothing failed, and nothing looks wrong */
 } cua_cause;
 
 /* Any size may be CUA_UNKNOWN. */
@@ -31,11 +36,30 @@ typedef struct {
     bool benign;   /* the message says that it is no failure */
     bool enormous; /* the message gives no size, only that it is beyond any device */
     bool pytorch;  /* advice should name PyTorch's settings */
+
+    /* What only some sources know. Zero means no, or unknown. */
+    bool cualloc;       /* advice should name cualloc's settings */
+    bool expandable;    /* expandable segments are on already */
+    bool configured;    /* the allocator's variable holds other settings, which must be kept */
+    bool capped;        /* the limit is known to have refused the request */
+    const char *limit;  /* where the limit was set, such as "max_memory_mb in CUALLOC_CONF" */
+    const char *holder; /* who holds most outside the allocator, such as "pid 4121 (python)" */
+    uint64_t neighbour_count, neighbour_bytes; /* other processes on the GPU */
 } cua_figures;
 
 cua_cause cua_cause_judge(const cua_figures *figures);
 const char *cua_cause_name(cua_cause cause);
 
-/* Adds the arithmetic to `why` and the next step to `advice`, each as unwrapped sentences. */
+/* Adds the arithmetic to `why` and the next step to `advice`, each as unwrapped sentences that
+ * start in lower case, to follow a label. `cause` is what cua_cause_judge gave. */
 void cua_cause_explain(const cua_figures *figures, cua_cause cause, cua_text *why,
                        cua_text *advice);
+
+/* The sentence of advice on expandable segments alone: how to turn them on, or that they are. */
+void cua_cause_advise_pages(const cua_figures *figures, cua_text *advice);
+
+/* Adds the sentence on how much the request lacked, if the figures tell. */
+void cua_cause_add_shortfall(const cua_figures *figures, cua_text *why);
+
+/* Whether `idle_bytes` are so large a share of the reserved memory that packing deserves blame. */
+bool cua_cause_much_is_idle(uint64_t idle_bytes, uint64_t reserved_bytes);

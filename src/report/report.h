@@ -15,3 +15,11 @@ void cua_report_text(const cua_snapshot *snapshot, const cua_report_style *style
 
 /* Adds the line of code that stands for a stack, such as "train.py:118 in step", safe to print. */
 void cua_report_site_label(const cua_stack *stack, cua_text *out);
+
+/* Adds that first line alone, without its newline. The snapshot must have a current failure. */
+void cua_report_headline(const cua_snapshot *snapshot, cua_text *out);
+
+/* Adds who the snapshot is of, such as "rank 3, pid 5120 on node1", safe to print. */
+void cua_report_process(const cua_snapshot *snapshot, cua_text *out);
+
+#define CUA_SIMULATED_NOTICE "These figures come from a simulated GPU."

@@ -1,0 +1,193 @@
+#include "format/fields.h"
+
+#include "base/units.h"
+
+const cua_field cua_process_fields[] = {
+    CUA_FIELD(cua_snapshot, STRING, version),
+    CUA_FIELD(cua_snapshot, STRING, reason),
+    CUA_FIELD(cua_snapshot, STRING, host),
+    CUA_FIELD(cua_snapshot, STRING, command),
+    CUA_FIELD(cua_snapshot, FIGURE, pid),
+    CUA_FIELD(cua_snapshot, OPTIONAL, rank),
+    CUA_FIELD(cua_snapshot, OPTIONAL, local_rank),
+    CUA_FIELD(cua_snapshot, FIGURE, epoch_ns),
+    CUA_FIELD(cua_snapshot, FIGURE, uptime_ns),
+    CUA_FIELD(cua_snapshot, BOOL, simulated),
+    CUA_FIELD(cua_snapshot, STRING, conf),
+    CUA_FIELD(cua_snapshot, STRING, pytorch_conf),
+    {0},
+};
+
+const cua_field cua_device_fields[] = {
+    CUA_FIELD(cua_snapshot_device, ORDINAL, ordinal),
+    CUA_FIELD(cua_snapshot_device, STRING, name),
+    CUA_FIELD(cua_snapshot_device, STRING, uuid),
+    CUA_FIELD(cua_snapshot_device, VIA, allocator),
+    CUA_FIELD(cua_snapshot_device, OPTIONAL, total_bytes),
+    CUA_FIELD(cua_snapshot_device, OPTIONAL, free_bytes),
+    CUA_FIELD(cua_snapshot_device, OPTIONAL, cap_bytes),
+    CUA_FIELD(cua_snapshot_device, OPTIONAL, process_bytes),
+    CUA_FIELD(cua_snapshot_device, FIGURE, allocated_bytes),
+    CUA_FIELD(cua_snapshot_device, FIGURE, reserved_bytes),
+    CUA_FIELD(cua_snapshot_device, FIGURE, peak_allocated_bytes),
+    CUA_FIELD(cua_snapshot_device, FIGURE, peak_reserved_bytes),
+    CUA_FIELD(cua_snapshot_device, FIGURE, peak_time_ns),
+    CUA_FIELD(cua_snapshot_device, FIGURE, spilled_bytes),
+    CUA_FIELD(cua_snapshot_device, FIGURE, peak_spilled_bytes),
+    CUA_FIELD(cua_snapshot_device, FIGURE, peak_needed_bytes),
+    {0},
+};
+
+const cua_field cua_counts_fields[] = {
+    CUA_FIELD(cua_counts, FIGURE, requests),
+    CUA_FIELD(cua_counts, FIGURE, cache_hits),
+    CUA_FIELD(cua_counts, FIGURE, driver_allocs),
+    CUA_FIELD(cua_counts, FIGURE, driver_frees),
+    CUA_FIELD(cua_counts, FIGURE, driver_ns),
+    CUA_FIELD(cua_counts, FIGURE, retries),
+    CUA_FIELD(cua_counts, FIGURE, ooms),
+    CUA_FIELD(cua_counts, FIGURE, steps),
+    {0},
+};
+
+const cua_field cua_segment_fields[] = {
+    CUA_FIELD(cua_snapshot_segment, FIGURE, addr),
+    CUA_FIELD(cua_snapshot_segment, FIGURE, bytes),
+    CUA_FIELD(cua_snapshot_segment, FIGURE, stream),
+    CUA_FIELD(cua_snapshot_segment, FIGURE, page_bytes),
+    CUA_FIELD(cua_snapshot_segment, VIA, via),
+    CUA_FIELD(cua_snapshot_segment, BOOL, small),
+    {0},
+};
+
+const cua_field cua_site_fields[] = {
+    CUA_FIELD(cua_site, VIA, via),
+    CUA_FIELD(cua_site, FIGURE, live_bytes),
+    CUA_FIELD(cua_site, FIGURE, live_blocks),
+    CUA_FIELD(cua_site, FIGURE, at_peak_bytes),
+    CUA_FIELD(cua_site, FIGURE, own_peak_bytes),
+    CUA_FIELD(cua_site, FIGURE, rounding_bytes),
+    CUA_FIELD(cua_site, FIGURE, spilled_bytes),
+    CUA_FIELD(cua_site, FIGURE, alloc_count),
+    CUA_FIELD(cua_site, FIGURE, free_count),
+    CUA_FIELD(cua_site, FIGURE, mean_lifetime_ns),
+    CUA_FIELD(cua_site, FIGURE, driver_ns),
+    CUA_FIELD(cua_site, FIGURE, usual_request_bytes),
+    CUA_FIELD(cua_site, FIGURE, largest_request_bytes),
+    CUA_FIELD(cua_site, FIGURE, rising_steps),
+    CUA_FIELD(cua_site, FIGURE, growth_bytes_per_step),
+    {0},
+};
+
+const cua_field cua_share_fields[] = {
+    CUA_FIELD(cua_share, VIA, via),
+    CUA_FIELD(cua_share, STRING, library),
+    CUA_FIELD(cua_share, FIGURE, bytes),
+    {0},
+};
+
+const cua_field cua_neighbour_fields[] = {
+    CUA_FIELD(cua_neighbour, FIGURE, pid),
+    CUA_FIELD(cua_neighbour, OPTIONAL, bytes),
+    CUA_FIELD(cua_neighbour, STRING, name),
+    {0},
+};
+
+const cua_field cua_sample_fields[] = {
+    CUA_FIELD(cua_sample, FIGURE, time_ns),
+    CUA_FIELD(cua_sample, FIGURE, allocated_bytes),
+    CUA_FIELD(cua_sample, FIGURE, reserved_bytes),
+    {0},
+};
+
+const cua_field cua_failure_fields[] = {
+    CUA_FIELD(cua_failure, ORDINAL, ordinal),
+    CUA_FIELD(cua_failure, OPTIONAL, tried_bytes),
+    CUA_FIELD(cua_failure, VIA, via),
+    CUA_FIELD(cua_failure, STRING, call),
+    CUA_FIELD(cua_failure, STRING, source),
+    CUA_FIELD(cua_failure, FIGURE, usual_request_bytes),
+    CUA_FIELD(cua_failure, BOOL, capped),
+    CUA_FIELD(cua_failure, BOOL, may_recover),
+    CUA_FIELD(cua_failure, FIGURE, repeats),
+    CUA_FIELD(cua_failure, FIGURE, recoveries),
+    {0},
+};
+
+const cua_field cua_frame_fields[] = {
+    CUA_FIELD(cua_frame, FRAME_KIND, kind),
+    CUA_FIELD(cua_frame, BOOL, library),
+    CUA_FIELD(cua_frame, STRING, function),
+    CUA_FIELD(cua_frame, STRING, file),
+    CUA_FIELD(cua_frame, UINT32, line),
+    CUA_FIELD(cua_frame, STRING, module),
+    CUA_FIELD(cua_frame, STRING, build_id),
+    CUA_FIELD(cua_frame, FIGURE, offset),
+    {0},
+};
+
+const char *cua_frame_kind_name(cua_frame_kind kind)
+{
+    static const char *const names[] = {
+        [CUA_FRAME_NATIVE] = "native",
+        [CUA_FRAME_PYTHON] = "python",
+        [CUA_FRAME_LABEL] = "label",
+    };
+    return names[kind];
+}
+
+void cua_json_figure(cua_json *json, const char *key, uint64_t value)
+{
+    if (value == CUA_UNKNOWN)
+        cua_json_null(json, key);
+    else
+        cua_json_uint(json, key, cua_min(value, INT64_MAX));
+}
+
+static void write_field(cua_json *json, const cua_field *field, const void *member)
+{
+    switch (field->kind) {
+    case CUA_FIELD_FIGURE:
+        cua_json_uint(json, field->key, cua_min(*(const uint64_t *)member, INT64_MAX));
+        break;
+    case CUA_FIELD_OPTIONAL:
+        cua_json_figure(json, field->key, *(const uint64_t *)member);
+        break;
+    case CUA_FIELD_UINT32:
+        cua_json_uint(json, field->key, *(const uint32_t *)member);
+        break;
+    case CUA_FIELD_ORDINAL:
+        cua_json_int(json, field->key, *(const int *)member);
+        break;
+    case CUA_FIELD_BOOL:
+        cua_json_bool(json, field->key, *(const bool *)member);
+        break;
+    case CUA_FIELD_STRING:
+        cua_json_string(json, field->key, *(const char *const *)member);
+        break;
+    case CUA_FIELD_VIA:
+        cua_json_string(json, field->key, cua_via_name(*(const cua_via *)member));
+        break;
+    case CUA_FIELD_FRAME_KIND:
+        cua_json_string(json, field->key, cua_frame_kind_name(*(const cua_frame_kind *)member));
+        break;
+    }
+}
+
+void cua_fields_write(cua_json *json, const cua_field *fields, const void *record)
+{
+    for (const cua_field *field = fields; field->key; field++)
+        write_field(json, field, (const char *)record + field->offset);
+}
+
+void cua_fields_write_array(cua_json *json, const char *key, const cua_field *fields,
+                            const void *records, size_t count, size_t record_bytes)
+{
+    cua_json_array(json, key);
+    for (size_t i = 0; i < count; i++) {
+        cua_json_object(json, NULL);
+        cua_fields_write(json, fields, (const char *)records + i * record_bytes);
+        cua_json_end_object(json);
+    }
+    cua_json_end_array(json);
+}

@@ -1,0 +1,45 @@
+/* fields.h: the plain members of each snapshot record and their JSON keys, listed once for the dump
+ * writer, the dump reader and the JSON report. A key is the name of its member. */
+#pragma once
+
+#include "base/json.h"
+#include "format/snapshot.h"
+
+typedef enum {
+    CUA_FIELD_FIGURE,     /* uint64_t */
+    CUA_FIELD_OPTIONAL,   /* uint64_t, with null for CUA_UNKNOWN */
+    CUA_FIELD_UINT32,     /* uint32_t */
+    CUA_FIELD_ORDINAL,    /* int */
+    CUA_FIELD_BOOL,       /* bool */
+    CUA_FIELD_STRING,     /* const char * */
+    CUA_FIELD_VIA,        /* cua_via */
+    CUA_FIELD_FRAME_KIND, /* cua_frame_kind */
+} cua_field_kind;
+
+/* A table of these ends with a NULL key. */
+typedef struct {
+    const char *key;
+    cua_field_kind kind;
+    size_t offset;
+} cua_field;
+
+#define CUA_FIELD(type, kind, member)                     \
+    {                                                     \
+#member, CUA_FIELD_##kind, offsetof(type, member) \
+    }
+
+extern const cua_field cua_process_fields[], cua_device_fields[], cua_counts_fields[],
+    cua_segment_fields[], cua_site_fields[], cua_share_fields[], cua_neighbour_fields[],
+    cua_sample_fields[], cua_failure_fields[], cua_frame_fields[];
+
+const char *cua_frame_kind_name(cua_frame_kind kind);
+
+/* Writes a figure that any JSON reader can hold in 64 signed bits, or null for CUA_UNKNOWN. */
+void cua_json_figure(cua_json *json, const char *key, uint64_t value);
+
+/* Adds the members of one record to the object that is open. */
+void cua_fields_write(cua_json *json, const cua_field *fields, const void *record);
+
+/* Writes an array of objects that have only plain members. */
+void cua_fields_write_array(cua_json *json, const char *key, const cua_field *fields,
+                            const void *records, size_t count, size_t record_bytes);

@@ -1,0 +1,344 @@
+#include "report/report.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "report/breakdown.h"
+#include "report/label.h"
+#include "report/verdict.h"
+
+enum {
+    BRIEF_ROWS = 5,
+    FULL_ROWS = 10,
+    CALLERS_SHOWN = 4,
+    LABEL_COLUMN = 28,
+    HANGING_INDENT = 2,
+    SOURCE_BYTES = 200,
+};
+
+typedef struct {
+    cua_page page;
+    const cua_snapshot *snapshot;
+    bool full;
+} reporter;
+
+void cua_report_headline(const cua_snapshot *snapshot, cua_text *out)
+{
+    const cua_snapshot_device *device = cua_leading_device(snapshot);
+    uint64_t tried = snapshot->failure->tried_bytes;
+    cua_text_printf(out, "CUDA out of memory. Tried to allocate %s (GPU %d; ",
+                    tried == CUA_UNKNOWN          ? "an unknown amount"
+                    : tried >= CUA_ENORMOUS_BYTES ? "more than 1EB memory"
+                                                  : CUA_SIZE(tried),
+                    device->ordinal);
+    if (device->total_bytes != CUA_UNKNOWN)
+        cua_text_printf(out, "%s total capacity; ", CUA_SIZE(device->total_bytes));
+    cua_text_printf(out, "%s already allocated; ", CUA_SIZE(device->allocated_bytes));
+    if (device->free_bytes != CUA_UNKNOWN)
+        cua_text_printf(out, "%s free; ", CUA_SIZE(device->free_bytes));
+    if (device->cap_bytes != CUA_UNKNOWN)
+        cua_text_printf(out, "%s allowed; ", CUA_SIZE(device->cap_bytes));
+    cua_text_printf(out, "%s reserved in total by %s)", CUA_SIZE(device->reserved_bytes),
+                    device->allocator == CUA_VIA_PYTORCH ? "PyTorch" : "cualloc");
+}
+
+void cua_report_process(const cua_snapshot *snapshot, cua_text *out)
+{
+    if (snapshot->rank != CUA_UNKNOWN)
+        cua_text_printf(out, "rank %" PRIu64 ", ", snapshot->rank);
+    if (snapshot->pid)
+        cua_text_printf(out, "pid %" PRIu64, snapshot->pid);
+    else
+        cua_text_puts(out,
+                      strcmp(snapshot->reason, "pytorch") ? "a process" : "a PyTorch snapshot");
+    cua_text_puts(out, *snapshot->host ? " on " : "");
+    cua_text_quote(out, snapshot->host);
+}
+
+/* Ends the open line with `text`, and empties it for the next use. */
+static void flush(const reporter *r, size_t indent, cua_text *text)
+{
+    cua_page_wrap(&r->page, indent, cua_text_string(text));
+    cua_text_destroy(text);
+}
+
+static void print_opening(const reporter *r)
+{
+    const cua_snapshot *snapshot = r->snapshot;
+    cua_text line = {0};
+    cua_text_puts(r->page.out, "cualloc: ");
+    if (cua_current_failure(snapshot)) {
+        cua_report_headline(snapshot, r->page.out);
+        cua_text_puts(r->page.out, "\n");
+    } else {
+        cua_text_puts(&line, "GPU memory of ");
+        cua_report_process(snapshot, &line);
+        cua_text_puts(&line, strcmp(snapshot->reason, "exit") ? "" : ", at exit");
+        flush(r, HANGING_INDENT, &line);
+    }
+    if (snapshot->simulated)
+        cua_page_wrap(&r->page, 0, CUA_SIMULATED_NOTICE);
+}
+
+static void print_verdict(const reporter *r, const cua_verdict *verdict, bool failed)
+{
+    bool calm = verdict->cause == CUA_CAUSE_NONE;
+    cua_text lead = {0};
+    if (calm)
+        cua_text_puts(&lead, "Verdict:");
+    else
+        cua_text_printf(&lead, "%s (%s):", failed ? "Cause" : "Verdict",
+                        cua_cause_name(verdict->cause));
+    cua_text_puts(r->page.out, "\n");
+    cua_page_ink(&r->page, calm ? CUA_INK_HEADING : CUA_INK_ALARM, cua_text_string(&lead));
+    cua_text_destroy(&lead);
+    cua_page_wrapf(&r->page, HANGING_INDENT, " %s%s", calm ? "nothing looks wrong. " : "",
+                   cua_text_string(&verdict->why));
+    if (verdict->advice.length) {
+        cua_page_ink(&r->page, CUA_INK_REMEDY, "Try:");
+        cua_page_wrapf(&r->page, HANGING_INDENT, " %s", cua_text_string(&verdict->advice));
+    }
+}
+
+static void print_callers(const reporter *r, const cua_stack *stack)
+{
+    cua_place place = cua_place_of(stack);
+    if (!place.line)
+        return;
+    const cua_frame *frame = place.wraps ? place.caller : place.line;
+    size_t shown = 0, most = r->full ? CALLERS_SHOWN : place.caller && !place.wraps;
+    while (++frame < stack->frames + stack->frame_count && shown < most) {
+        if (frame->library)
+            continue;
+        cua_text line = {0};
+        cua_text_puts(&line, "from ");
+        cua_frame_label(stack, frame, &line);
+        cua_page_pad(&r->page, LABEL_COLUMN);
+        flush(r, LABEL_COLUMN + HANGING_INDENT, &line);
+        shown++;
+    }
+}
+
+static void print_failure(const reporter *r, const cua_failure *failure, bool current)
+{
+    cua_text line = {0};
+    cua_page_ink(&r->page, CUA_INK_HEADING, current ? "Failed request" : "Failed earlier");
+    cua_page_pad(&r->page, LABEL_COLUMN);
+    cua_report_site_label(&failure->stack, &line);
+    if (*failure->source && strlen(failure->source) <= SOURCE_BYTES) {
+        cua_text_puts(&line, "  ");
+        cua_text_quote(&line, failure->source);
+    }
+    flush(r, LABEL_COLUMN + HANGING_INDENT, &line);
+    print_callers(r, &failure->stack);
+
+    if (!current && failure->tried_bytes != CUA_UNKNOWN)
+        cua_text_printf(&line, " It asked for %s; the dump of that moment has the cause.",
+                        CUA_SIZE(failure->tried_bytes));
+    if (failure->repeats)
+        cua_text_printf(&line, " It failed %s.", CUA_COUNTED(failure->repeats, "more time"));
+    if (failure->recoveries)
+        cua_text_printf(&line, " The program recovered %s.",
+                        CUA_COUNTED(failure->recoveries, "time"));
+    else if (failure->may_recover)
+        cua_text_puts(&line, " The program may yet recover: an observer cannot know whether it "
+                             "will free memory and retry.");
+    if (line.length) {
+        cua_text_puts(r->page.out, " ");
+        flush(r, HANGING_INDENT, &line);
+    }
+}
+
+/* A list of holders by one figure. `detail` adds what stands between the figure and the label. */
+typedef struct {
+    const char *title;
+    size_t figure;
+    void (*detail)(const cua_holder *holder, cua_text *out);
+} listing;
+
+static void detail_blocks(const cua_holder *holder, cua_text *out)
+{
+    cua_text_printf(out, "%s ", CUA_COUNTED(holder->sum.live_blocks, "block"));
+}
+
+static void detail_pinning(const cua_holder *holder, cua_text *out)
+{
+    cua_text_printf(out, "pinned by %s, %s  ", CUA_COUNTED(holder->sum.pinning_blocks, "block"),
+                    CUA_SIZE(holder->sum.pinning_bytes));
+}
+
+static void detail_growth(const cua_holder *holder, cua_text *out)
+{
+    cua_text_printf(out, "per step for %s  ", CUA_COUNTED(holder->sum.rising_steps, "step"));
+}
+
+static void print_main_caller(const reporter *r, const cua_holder *holder)
+{
+    cua_place place = cua_place_of(&holder->sum.stack);
+    if (!holder->many_callers || !place.caller)
+        return;
+    cua_text line = {0};
+    cua_text_printf(&line, "%s of it from ", CUA_SIZE(holder->heaviest->live_bytes));
+    cua_frame_label(&holder->sum.stack, place.caller, &line);
+    cua_page_pad(&r->page, LABEL_COLUMN + HANGING_INDENT);
+    flush(r, LABEL_COLUMN + HANGING_INDENT, &line);
+}
+
+static void print_listing(const reporter *r, const cua_holders *holders, listing list)
+{
+    size_t count = cua_holders_rank(holders, list.figure), rows = r->full ? FULL_ROWS : BRIEF_ROWS;
+    if (!count)
+        return;
+    if (count <= rows + 1)
+        rows = count;
+    cua_page_heading(&r->page, list.title);
+    for (size_t i = 0; i < rows; i++) {
+        const cua_holder *holder = holders->ranked[i];
+        cua_text_printf(r->page.out, "%13s  ", CUA_SIZE(cua_holder_figure(holder, list.figure)));
+        if (list.detail)
+            list.detail(holder, r->page.out);
+        cua_page_pad(&r->page, list.detail ? LABEL_COLUMN : 0);
+        cua_page_label(&r->page, LABEL_COLUMN, holder->label);
+        if (list.figure == CUA_HOLDER_FIGURE(sum.live_bytes))
+            print_main_caller(r, holder);
+    }
+    uint64_t rest = 0;
+    for (size_t i = rows; i < count; i++)
+        rest += cua_holder_figure(holders->ranked[i], list.figure);
+    if (rest)
+        cua_text_printf(r->page.out, "%13s  in %s\n", CUA_SIZE(rest),
+                        CUA_COUNTED(count - rows, "more line"));
+}
+
+static void print_holders(const reporter *r, const cua_snapshot_device *device,
+                          const cua_holders *holders, bool failed)
+{
+    print_listing(r, holders,
+                  (listing){"Holding the most", CUA_HOLDER_FIGURE(sum.live_bytes), detail_blocks});
+    if (r->full || !failed) {
+        cua_text title = {0};
+        cua_text_printf(&title, "At the peak of %s", CUA_SIZE(device->peak_allocated_bytes));
+        if (device->peak_time_ns)
+            cua_text_printf(&title, ", %s into the run", CUA_DURATION(device->peak_time_ns));
+        print_listing(
+            r, holders,
+            (listing){cua_text_string(&title), CUA_HOLDER_FIGURE(sum.at_peak_bytes), NULL});
+        cua_text_destroy(&title);
+    }
+    print_listing(
+        r, holders,
+        (listing){"Stranding idle memory", CUA_HOLDER_FIGURE(sum.stranded_bytes), detail_pinning});
+    print_listing(
+        r, holders,
+        (listing){"Growing", CUA_HOLDER_FIGURE(sum.growth_bytes_per_step), detail_growth});
+    print_listing(r, holders,
+                  (listing){"Spilled to host memory", CUA_HOLDER_FIGURE(sum.spilled_bytes), NULL});
+}
+
+static void print_counts(const reporter *r, const cua_snapshot_device *device)
+{
+    const cua_counts *counts = &device->counts;
+    if (!counts->requests)
+        return;
+    cua_text line = {0};
+    cua_text_printf(&line, "%s, %.0f%% from the cache; %s and %s",
+                    CUA_COUNTED(counts->requests, "request"),
+                    100.0 * (double)counts->cache_hits / (double)counts->requests,
+                    CUA_COUNTED(counts->driver_allocs, "driver allocation"),
+                    CUA_COUNTED(counts->driver_frees, "free"));
+    if (counts->driver_ns)
+        cua_text_printf(&line, " took %s", CUA_DURATION(counts->driver_ns));
+    if (counts->retries)
+        cua_text_printf(&line, "; %" PRIu64 " had to be retried", counts->retries);
+    cua_text_printf(&line, ". At most %s was reserved.", CUA_SIZE(device->peak_reserved_bytes));
+    if (device->peak_spilled_bytes)
+        cua_text_printf(&line, " With what was spilled, the job needed %s.",
+                        CUA_SIZE(device->peak_needed_bytes));
+    cua_page_heading(&r->page, "Activity");
+    cua_page_pad(&r->page, HANGING_INDENT);
+    flush(r, HANGING_INDENT, &line);
+}
+
+static void print_device(const reporter *r, const cua_snapshot_device *device, bool leading)
+{
+    bool failed = leading && cua_current_failure(r->snapshot);
+    cua_holders holders;
+    bool gathered = cua_holders_gather(&holders, device);
+    cua_verdict verdict = cua_verdict_reach(r->snapshot, device, &holders);
+    if (leading || verdict.cause != CUA_CAUSE_NONE)
+        print_verdict(r, &verdict, failed);
+    cua_verdict_destroy(&verdict);
+
+    cua_text_puts(r->page.out, "\n");
+    cua_breakdown_print(&r->page, device);
+    cua_text_puts(r->page.out, "\n");
+    if (leading && r->snapshot->failure)
+        print_failure(r, r->snapshot->failure, failed);
+    if (!gathered)
+        cua_page_wrap(&r->page, 0, "There was too little host memory to list the call sites.");
+    print_holders(r, device, &holders, failed);
+    if (r->full)
+        print_counts(r, device);
+    cua_holders_destroy(&holders);
+}
+
+static void print_fact(const reporter *r, const char *name, const char *value)
+{
+    if (!*value)
+        return;
+    cua_text line = {0};
+    cua_text_quote(&line, value);
+    cua_text_printf(r->page.out, "  %s", name);
+    cua_page_pad(&r->page, LABEL_COLUMN);
+    flush(r, LABEL_COLUMN, &line);
+}
+
+static void print_job(const reporter *r)
+{
+    cua_text who = {0};
+    cua_report_process(r->snapshot, &who);
+    cua_text_puts(r->page.out, "\n");
+    cua_page_ink(&r->page, CUA_INK_HEADING, "Job");
+    cua_page_pad(&r->page, LABEL_COLUMN);
+    flush(r, LABEL_COLUMN, &who);
+    print_fact(r, "command", r->snapshot->command);
+    print_fact(r, "CUALLOC_CONF", r->snapshot->conf);
+    print_fact(r, "PYTORCH_CUDA_ALLOC_CONF", r->snapshot->pytorch_conf);
+}
+
+/* The line is for pasting into a shell, so it is quoted for one and never wrapped. */
+static void print_dump_command(cua_text *out, const char *path)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+                                "+,-./:=@_";
+    const char *quote = path[strspn(path, plain)] ? "'" : "";
+    cua_text safe = {0};
+    cua_text_quote(&safe, path);
+    cua_text_printf(out, "\nFull dump: cualloc report %s%s", quote, *path == '-' ? "./" : "");
+    for (const char *at = cua_text_string(&safe); *at; at++) {
+        if (*at == '\'')
+            cua_text_puts(out, "'\\'");
+        cua_text_add(out, at, 1);
+    }
+    cua_text_printf(out, "%s\n", quote);
+    cua_text_destroy(&safe);
+}
+
+void cua_report_text(const cua_snapshot *snapshot, const cua_report_style *style, cua_text *out)
+{
+    reporter r = {{out, style->colour}, snapshot, style->full};
+    const cua_snapshot_device *leading = cua_leading_device(snapshot);
+    print_opening(&r);
+    if (leading)
+        print_device(&r, leading, true);
+    else
+        cua_page_wrap(&r.page, 0, "\nIt has not used any GPU.");
+    for (size_t i = 0; i < snapshot->device_count; i++) {
+        if (&snapshot->devices[i] != leading && (r.full || !cua_current_failure(snapshot)))
+            print_device(&r, &snapshot->devices[i], false);
+    }
+    if (r.full)
+        print_job(&r);
+    if (style->dump_path)
+        print_dump_command(out, style->dump_path);
+}
