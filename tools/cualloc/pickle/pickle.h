@@ -1,0 +1,51 @@
+/* pickle.h: PyTorch's memory snapshots, as torch.cuda.memory._dump_snapshot writes them.
+ *
+ * A pickle is read as data: nothing in it is run, and time and memory stay in proportion to its
+ * size however it shares references. Errors do not name the file; the caller does. */
+#pragma once
+
+#include "base/status.h"
+#include "base/text.h"
+#include "format/snapshot.h"
+
+#define CLI_PICKLE_LIMIT_BYTES (UINT64_C(2) << 30)
+
+/* Whether a file that starts with these bytes is a pickle. Two bytes are enough. */
+bool cli_pickle_sniff(const char *data, size_t bytes);
+
+/* Fills an uninitialised *snapshot, derived fields included. The caller destroys it whatever the
+ * result; it does not point into `data`. The card's total is unknown. There is a failure, and a
+ * figure for free memory, only if the snapshot was taken at or just after one. */
+cua_status cli_pickle_read_snapshot(const char *data, size_t bytes, cua_snapshot *snapshot,
+                                    cua_error *error);
+
+typedef enum {
+    CLI_PICKLE_ALLOC,
+    CLI_PICKLE_FREE,
+    CLI_PICKLE_OOM, /* a request that PyTorch refused; it has no block */
+} cli_pickle_action;
+
+typedef struct {
+    cli_pickle_action action;
+    uint32_t block; /* blocks are numbered from 0 in the order of their allocation */
+    uint64_t bytes; /* as requested, before rounding; never 0 */
+} cli_pickle_event;
+
+/* One device's history. Every free follows its block's allocation. */
+typedef struct {
+    cua_arena arena;
+    cli_pickle_event *events;
+    size_t event_count, block_count;
+    size_t earlier_count; /* the first events allocate what was live when recording began */
+    int ordinal;
+    const char *pytorch_conf;
+} cli_pickle_trace;
+
+/* Reads the device with the longest history. If none was recorded, the events are just the live
+ * blocks, and earlier_count equals event_count. The caller destroys trace->arena whatever the
+ * result. */
+cua_status cli_pickle_read_trace(const char *data, size_t bytes, cli_pickle_trace *trace,
+                                 cua_error *error);
+
+/* Adds a pickle that torch.cuda._memory_viz and pytorch.org/memory_viz read. */
+void cli_pickle_write(const cua_snapshot *snapshot, cua_text *out);
