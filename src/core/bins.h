@@ -1,0 +1,81 @@
+/* bins.h: idle nodes by size, with constant-time insertion, removal and search. All zeros is empty.
+ *
+ * A size in units of 512 bytes is cut down like a float with six bits of mantissa: the exponent
+ * picks a row and the mantissa a column. So sizes under 64 KiB have a bin each, and above that the
+ * sizes in a bin differ by under 1/64. One bit for each bin and one for each row say which are
+ * occupied, so two bit scans find the next occupied bin. */
+#pragma once
+
+#include "core/node.h"
+
+enum {
+    CUA_SIZE_BITS = 50, /* every node is smaller than 2 to this power */
+    CUA_COLUMN_BITS = 6,
+    CUA_COLUMNS = 1 << CUA_COLUMN_BITS,
+    CUA_ROWS = CUA_SIZE_BITS - CUA_ALIGN_BITS - CUA_COLUMN_BITS + 1,
+    CUA_QUICK_TRIES = 4,
+};
+
+typedef struct {
+    uint64_t rows, columns[CUA_ROWS];
+    cua_node *heads[CUA_ROWS * CUA_COLUMNS];
+} cua_bins;
+
+static inline unsigned cua_log2(uint64_t value)
+{
+    return 63 ^ (unsigned)__builtin_clzll(value);
+}
+
+static inline unsigned cua_bin_of(uint64_t bytes)
+{
+    uint64_t units = bytes >> CUA_ALIGN_BITS;
+    unsigned exponent = cua_log2(units | CUA_COLUMNS) - CUA_COLUMN_BITS;
+    return (exponent << CUA_COLUMN_BITS) + (unsigned)(units >> exponent);
+}
+
+static inline void cua_bins_insert(cua_bins *bins, cua_node *node)
+{
+    unsigned bin = cua_bin_of(node->block.bytes), row = bin / CUA_COLUMNS;
+    node->bin = (uint16_t)bin;
+    bins->rows |= UINT64_C(1) << row;
+    bins->columns[row] |= UINT64_C(1) << (bin % CUA_COLUMNS);
+    cua_chain_push(&bins->heads[bin], node);
+}
+
+static inline void cua_bins_remove(cua_bins *bins, cua_node *node)
+{
+    unsigned bin = node->bin, row = bin / CUA_COLUMNS;
+    cua_chain_remove(node);
+    if (!bins->heads[bin] && !(bins->columns[row] &= ~(UINT64_C(1) << (bin % CUA_COLUMNS))))
+        bins->rows &= ~(UINT64_C(1) << row);
+}
+
+/* The first node of the next occupied bin after `bin`, or NULL. */
+static inline cua_node *cua_bins_above(const cua_bins *bins, unsigned bin)
+{
+    unsigned row = bin / CUA_COLUMNS;
+    uint64_t columns = bins->columns[row] & (~UINT64_C(1) << (bin % CUA_COLUMNS));
+    if (!columns) {
+        uint64_t rows = bins->rows & (~UINT64_C(1) << row);
+        if (!rows)
+            return NULL;
+        row = (unsigned)__builtin_ctzll(rows);
+        columns = bins->columns[row];
+    }
+    return bins->heads[row * CUA_COLUMNS + (unsigned)__builtin_ctzll(columns)];
+}
+
+/* A node of at least `bytes` that is close to the smallest such, or NULL. It can overlook one that
+ * shares a bin with several that are just too small. */
+static inline cua_node *cua_bins_quick_fit(const cua_bins *bins, uint64_t bytes)
+{
+    unsigned bin = cua_bin_of(bytes), tries = CUA_QUICK_TRIES;
+    for (cua_node *node = bins->heads[bin]; node && tries; node = node->chain, tries--)
+        if (node->block.bytes >= bytes)
+            return node;
+    return cua_bins_above(bins, bin);
+}
+
+/* In the order of size and then address, the first node from (`bytes`, `addr`) on, or NULL. It
+ * looks at no more than `tries` nodes in each of two bins. */
+cua_node *cua_bins_best_fit(const cua_bins *bins, uint64_t bytes, uint64_t addr, size_t tries);

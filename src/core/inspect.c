@@ -1,0 +1,116 @@
+/* Questions about a pool. None of them changes it. */
+#include "core/pages.h"
+
+static bool holds(const cua_block *block, uint64_t addr)
+{
+    return addr - block->addr < block->bytes;
+}
+
+/* A segment is small, or holds few blocks. */
+static cua_block *block_in_segment(const cua_region *segment, uint64_t addr)
+{
+    cua_node *node = segment->first;
+    while (!holds(&node->block, addr))
+        node = node->next;
+    return node->state == CUA_NODE_LIVE ? &node->block : NULL;
+}
+
+/* A small block can start at only so many addresses below `addr`. */
+static cua_block *small_block_below(const cua_pool *pool, const cua_region *region, uint64_t addr)
+{
+    uint64_t offset = (addr - region->range.base) & ~(CUA_ALIGN_BYTES - 1);
+    for (uint64_t back = 0; back <= offset && back < CUA_SMALL_BYTES; back += CUA_ALIGN_BYTES) {
+        cua_block *block = cua_pool_find(pool, region->range.base + offset - back);
+        if (block)
+            return block;
+    }
+    return NULL;
+}
+
+/* A large block is longer than a slot, so no other live one starts in the same slot. */
+static cua_block *large_block_below(const cua_region *region, uint64_t addr)
+{
+    for (size_t i = cua_slot_at(region, addr) + 1; i--;) {
+        cua_node *node = region->slots[i].starter;
+        if (node && node->state == CUA_NODE_LIVE && node->region == region &&
+            cua_slot_at(region, node->block.addr) == i && node->block.addr <= addr)
+            return &node->block;
+    }
+    return NULL;
+}
+
+static cua_block *block_in_range(const cua_pool *pool, const cua_region *region, uint64_t addr)
+{
+    if (!cua_page_at(pool, addr))
+        return NULL;
+    cua_block *block = region->size_class == CUA_SEGMENT_SMALL
+                           ? small_block_below(pool, region, addr)
+                           : large_block_below(region, addr);
+    return block && holds(block, addr) ? block : NULL;
+}
+
+static cua_extent extent_of(const cua_region *region, uint64_t base, uint64_t bytes)
+{
+    return (cua_extent){base, bytes, region->size_class, region->slots != NULL};
+}
+
+bool cua_pool_locate(const cua_pool *pool, uint64_t addr, cua_block **block, cua_extent *extent)
+{
+    const cua_region *region = cua_region_of(cua_ranges_find(&pool->regions, addr));
+    if (!region)
+        return false;
+    *extent = extent_of(region, region->range.base, region->range.bytes);
+    *block = cua_pool_find(pool, addr);
+    if (!*block)
+        *block =
+            region->slots ? block_in_range(pool, region, addr) : block_in_segment(region, addr);
+    return true;
+}
+
+static void read_gauges(const cua_pool *pool, cua_measure measure, cua_gauge gauges[])
+{
+    for (size_t i = 0; i <= CUA_BOTH_POOLS; i++) {
+        const cua_tally *tally = &pool->tallies[i];
+        gauges[i] = (cua_gauge){cua_tally_now(tally, measure), tally->levels[measure].peak,
+                                tally->added[measure]};
+    }
+    gauges[CUA_BOTH_POOLS].added = gauges[CUA_SMALL_POOL].added + gauges[CUA_LARGE_POOL].added;
+}
+
+void cua_pool_read_stats(const cua_pool *pool, cua_pool_stats *stats)
+{
+    read_gauges(pool, CUA_BLOCKS, stats->blocks);
+    read_gauges(pool, CUA_LIVE_BYTES, stats->live_bytes);
+    read_gauges(pool, CUA_REQUESTED_BYTES, stats->requested_bytes);
+    read_gauges(pool, CUA_SEGMENTS, stats->segments);
+    read_gauges(pool, CUA_RESERVED_BYTES, stats->reserved_bytes);
+    stats->misses = pool->misses;
+    stats->retries = pool->retries;
+    stats->releasable_bytes = pool->spare_segments.bytes;
+    CUA_LIST_EACH (link, &pool->spare_pages.nodes)
+        stats->releasable_bytes += cua_pages_within(pool, cua_node_queued_at(link));
+}
+
+/* Visits the extent that starts at `first`, and returns the node after it. */
+static cua_node *walk_extent(cua_node *first, const cua_pool_visitor *visitor, void *user)
+{
+    cua_node *last = first;
+    while (cua_node_mapped(last->next))
+        last = last->next;
+    uint64_t base = first->block.addr;
+    cua_extent extent = extent_of(first->region, base, cua_node_end(last) - base);
+    if (visitor->extent)
+        visitor->extent(user, &extent);
+    for (cua_node *node = first; visitor->block && node != last->next; node = node->next)
+        if (node->state == CUA_NODE_LIVE)
+            visitor->block(user, &node->block);
+    return last->next;
+}
+
+void cua_pool_walk(const cua_pool *pool, const cua_pool_visitor *visitor, void *user)
+{
+    for (const cua_region *region = cua_region_from(pool, 0); region;
+         region = cua_region_after(pool, region))
+        for (cua_node *node = region->first; node != &pool->wall;)
+            node = node->state == CUA_NODE_HOLE ? node->next : walk_extent(node, visitor, user);
+}

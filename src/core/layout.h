@@ -1,0 +1,255 @@
+/* layout.h: the inside of a pool, for the files of this folder alone.
+ *
+ * A region is a driver allocation (a segment) or a reserved address range with pages mapped beneath
+ * parts of it. Both are tiled by nodes, so taking and freeing a block is the same in both engines,
+ * and they differ only in how they grow and shrink. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/ranges.h"
+#include "core/bins.h"
+#include "core/policy.h"
+#include "core/tally.h"
+
+/* No device is this large, and the bins have room for it after any rounding. */
+#define CUA_MAX_REQUEST_BYTES (UINT64_C(1) << (CUA_SIZE_BITS - 3))
+
+#define CUA_UNKNOWN_BYTES UINT64_MAX
+
+/* Idle nodes that may have memory to give back, oldest first. */
+typedef struct {
+    cua_link nodes;
+    uint64_t bytes;
+} cua_spares;
+
+/* A range has one of these for each MiB. They let the warm path leave a note in constant time where
+ * it could not afford to update an ordered set or every page of a block. */
+#define CUA_SLOT_BYTES CUA_SMALL_BYTES
+typedef struct {
+    cua_node *starter; /* the last block that was placed with its start here; may be stale */
+    uint32_t reach;    /* blocks freed from here in this tick covered slots up to, not with, this */
+    uint32_t used_tick;
+} cua_slot;
+
+typedef struct cua_region {
+    cua_range range;
+    cua_node *first; /* never changes, since a split or a merge keeps the lower node */
+    cua_bins *bins;
+    cua_tally *tally;
+    cua_spares *spares;
+    uint64_t spare_bytes; /* the smallest idle node that may have memory to give back */
+    cua_segment_class size_class;
+    cua_slot *slots; /* NULL in a segment */
+    size_t slots_used;
+} cua_region;
+
+/* How requests of one size class are served. */
+typedef struct {
+    cua_bins *bins;
+    uint64_t min_remainder_bytes; /* CUA_NO_LIMIT if blocks are never split */
+    uint64_t max_node_bytes;      /* 0 if the slack rule decides */
+    cua_segment_class size_class; /* of the regions that it adds */
+} cua_route;
+
+enum {
+    CUA_CLASSES = CUA_SEGMENT_WHOLE + 1
+};
+
+struct cua_pool {
+    cua_policy policy;
+    cua_route routes[CUA_CLASSES];
+    cua_tally tallies[CUA_BOTH_POOLS + 1];
+    uint64_t misses, retries;
+
+    cua_node **table; /* live nodes by address */
+    uint64_t table_size;
+    unsigned table_shift;
+
+    cua_node *unused_nodes, wall;
+    cua_arena node_memory;
+    cua_ranges regions, pages;
+    cua_link holes;
+    cua_spares spare_segments, spare_pages;
+    uint32_t tick;
+
+    cua_device *device;
+    uint64_t outside_bytes; /* what others held of the device at the last look, if it would say */
+    bool over_limit;        /* when reserved memory last changed; a new peak may have cured it */
+    bool crowded;           /* the device is so full that slack costs more than it saves */
+    uint64_t releases_begun, releases_ended;
+
+    cua_bins segment_bins[CUA_CLASSES], page_bins[CUA_SEGMENT_WHOLE];
+};
+
+static inline cua_region *cua_region_of(cua_range *range)
+{
+    return range ? CUA_CONTAINER(range, cua_region, range) : NULL;
+}
+
+/* The lowest region that starts at `addr` or above, or NULL. */
+static inline cua_region *cua_region_from(const cua_pool *pool, uint64_t addr)
+{
+    return cua_region_of(cua_ranges_from(&pool->regions, addr));
+}
+
+static inline cua_region *cua_region_after(const cua_pool *pool, const cua_region *region)
+{
+    return cua_region_from(pool, region->range.base + 1);
+}
+
+static inline void cua_count_add(cua_pool *pool, const cua_region *region, cua_measure measure,
+                                 uint64_t amount)
+{
+    cua_tally_add(region->tally, &pool->tallies[CUA_BOTH_POOLS], measure, amount);
+}
+
+static inline void cua_count_remove(cua_pool *pool, const cua_region *region, cua_measure measure,
+                                    uint64_t amount)
+{
+    cua_tally_remove(region->tally, &pool->tallies[CUA_BOTH_POOLS], measure, amount);
+}
+
+static inline uint64_t cua_reserved_bytes(const cua_pool *pool)
+{
+    return cua_tally_now(&pool->tallies[CUA_BOTH_POOLS], CUA_RESERVED_BYTES);
+}
+
+static inline size_t cua_slot_at(const cua_region *region, uint64_t addr)
+{
+    return (addr - region->range.base) / CUA_SLOT_BYTES;
+}
+
+/* Records that a stretch of a range was in use during this tick. */
+static inline void cua_slots_touch(cua_region *region, uint64_t addr, uint64_t bytes)
+{
+    cua_slot *slot = &region->slots[cua_slot_at(region, addr)];
+    uint32_t reach = (uint32_t)cua_slot_at(region, addr + bytes - 1) + 1;
+    slot->reach = reach > slot->reach ? reach : slot->reach;
+}
+
+static inline bool cua_is_refusal(cua_status status)
+{
+    return status == CUA_NO_DEVICE_MEMORY || status == CUA_OVER_CAP;
+}
+
+/* ---- Nodes (regions.c, and here for the warm path) ---- */
+
+/* Makes sure that cua_node_new can be called `count` times. False without host memory. */
+bool cua_nodes_reserve(cua_pool *pool, unsigned count);
+
+static inline cua_node *cua_node_new(cua_pool *pool)
+{
+    cua_node *node = pool->unused_nodes;
+    pool->unused_nodes = node->chain;
+    return node;
+}
+
+static inline void cua_node_delete(cua_pool *pool, cua_node *node)
+{
+    node->chain = pool->unused_nodes;
+    pool->unused_nodes = node;
+}
+
+static inline void cua_spare_add(cua_pool *pool, cua_node *node)
+{
+    cua_spares *spares = node->region->spares;
+    node->idle_tick = pool->tick;
+    spares->bytes += node->block.bytes;
+    cua_list_append(&spares->nodes, &node->queued);
+}
+
+static inline void cua_spare_remove(cua_node *node)
+{
+    node->region->spares->bytes -= node->block.bytes;
+    cua_list_remove(&node->queued);
+    node->queued.next = NULL;
+}
+
+static inline void cua_idle_add(cua_pool *pool, cua_region *region, cua_node *node)
+{
+    cua_bins_insert(region->bins, node);
+    if (node->block.bytes >= region->spare_bytes)
+        cua_spare_add(pool, node);
+}
+
+static inline void cua_idle_remove(cua_region *region, cua_node *node)
+{
+    cua_bins_remove(region->bins, node);
+    if (node->queued.next)
+        cua_spare_remove(node);
+}
+
+/* Cuts a node that is in no bin or queue down to `bytes`, and returns a new one for the rest. */
+static inline cua_node *cua_node_split(cua_pool *pool, cua_node *node, uint64_t bytes)
+{
+    cua_node *rest = cua_node_new(pool), *after = node->next;
+    rest->block.addr = node->block.addr + bytes;
+    rest->block.bytes = node->block.bytes - bytes;
+    rest->region = node->region;
+    rest->state = node->state;
+    rest->prev = node;
+    rest->next = after;
+    after->prev = node->next = rest;
+    node->block.bytes = bytes;
+    return rest;
+}
+
+/* Merges the next node into this one. Neither is in a bin or queue. */
+static inline void cua_node_absorb(cua_pool *pool, cua_node *node)
+{
+    cua_node *gone = node->next, *after = gone->next;
+    node->block.bytes += gone->block.bytes;
+    node->next = after;
+    after->prev = node;
+    cua_node_delete(pool, gone);
+}
+
+enum {
+    CUA_CONVERT_NODES = 2
+};
+
+/* Gives [addr, addr + bytes) of a node that is not live another state, and merges it with like
+ * neighbours. Returns the node that then holds it. Unless it is the whole node, reserve
+ * CUA_CONVERT_NODES first. */
+cua_node *cua_node_convert(cua_pool *pool, cua_node *node, uint64_t addr, uint64_t bytes,
+                           cua_node_state state);
+
+/* ---- Regions (regions.c) ---- */
+
+/* Takes all the host memory that a region needs, or returns NULL. It is not yet in the pool. */
+cua_region *cua_region_new(cua_pool *pool, const cua_route *route, uint64_t bytes, bool paged);
+void cua_region_delete(cua_pool *pool, cua_region *region);
+
+/* A segment enters idle, and a range as one hole. */
+void cua_region_insert(cua_pool *pool, cua_region *region, uint64_t base);
+
+/* Removes and deletes a region that is a single node. */
+void cua_region_remove(cua_pool *pool, cua_region *region);
+
+/* ---- Blocks (pool.c) ---- */
+
+/* A request's size after rounding. `bytes` is at most CUA_MAX_REQUEST_BYTES. */
+uint64_t cua_pool_round(const cua_pool *pool, uint64_t bytes);
+const cua_route *cua_pool_route(const cua_pool *pool, uint64_t bytes);
+
+/* The best idle node for a rounded request, trying at most `tries` in a bin, or NULL. */
+cua_node *cua_pool_search(const cua_pool *pool, uint64_t bytes, size_t tries);
+
+/* Makes the start of an idle node a live block. Reserve one node first. */
+cua_block *cua_pool_carve(cua_pool *pool, cua_node *node, uint64_t requested_bytes);
+
+/* ---- Limits (release.c) ---- */
+
+/* Asks the device how much it has free, and returns that. */
+uint64_t cua_pool_look(cua_pool *pool);
+
+/* Call it whenever reserved memory or the policy has changed. */
+void cua_pool_update_limits(cua_pool *pool);
+
+/* By how much the pool would pass its limits with `more_bytes` reserved for a new block. */
+uint64_t cua_pool_excess(const cua_pool *pool, uint64_t more_bytes, uint64_t block_bytes);
+
+bool cua_pool_has_spare(cua_pool *pool);
+
+/* As cua_pool_trim, for a caller that has asked may_release. */
+uint64_t cua_pool_release(cua_pool *pool, uint64_t bytes);

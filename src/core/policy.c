@@ -1,0 +1,106 @@
+#include "core/policy.h"
+
+#include "core/bins.h"
+
+#define DRIVER_PAGE_BYTES (2 * CUA_MIB)
+#define MEDIUM_SEGMENT_BYTES (20 * CUA_MIB)
+#define OWN_SEGMENT_BYTES (10 * CUA_MIB) /* from here on a segment is cut to its first block */
+#define HEADROOM_BYTES (512 * CUA_MIB)
+#define BOUND_ALLOWANCE_BYTES (256 * CUA_MIB)
+#define LARGE_PAGE_BYTES (8 * CUA_MIB)
+
+enum {
+    SEGMENT_BOUND_SHARE = 4, /* reserved memory may pass the peak by one part in this many */
+    PAGE_BOUND_SHARE = 20,
+};
+
+static uint64_t or_default(uint64_t setting, uint64_t fallback)
+{
+    return setting ? setting : fallback;
+}
+
+static uint64_t collection_limit(const cua_config *config, const cua_device *device)
+{
+    if (config->garbage_collection_threshold <= 0)
+        return CUA_NO_LIMIT;
+    uint64_t room_bytes = cua_min(device->cap_bytes, device->total_bytes);
+    return (uint64_t)(config->garbage_collection_threshold * (double)room_bytes);
+}
+
+static void make_cualloc(cua_policy *policy, const cua_config *config, const cua_device *device)
+{
+    uint64_t granule = device->granule_bytes;
+    policy->unsplit_bytes = or_default(config->max_split_bytes, policy->medium_segment_bytes);
+    policy->slack_bytes = config->max_non_split_rounding_bytes;
+    policy->min_remainder_bytes = CUA_ALIGN_BYTES;
+    policy->page_step_bytes[0] = policy->page_step_bytes[1] = policy->page_bytes[0] = granule;
+    policy->page_bytes[1] = cua_max(LARGE_PAGE_BYTES, granule);
+    policy->limit_bytes = collection_limit(config, device);
+    policy->headroom_bytes = HEADROOM_BYTES;
+    policy->thrifty = policy->bounded = policy->tidies_on_free = true;
+}
+
+static void make_pytorch(cua_policy *policy, const cua_config *config, const cua_device *device)
+{
+    policy->unsplit_bytes = or_default(config->max_split_bytes, CUA_NO_LIMIT);
+    policy->slack_bytes =
+        or_default(config->max_non_split_rounding_bytes, policy->medium_segment_bytes) - 1;
+    policy->min_remainder_bytes = CUA_SMALL_BYTES + 1;
+    policy->page_step_bytes[0] = policy->page_bytes[0] = DRIVER_PAGE_BYTES;
+    policy->page_step_bytes[1] = policy->page_bytes[1] = MEDIUM_SEGMENT_BYTES;
+    bool collects = device->cap_bytes < device->total_bytes && !policy->paged;
+    policy->limit_bytes = collects ? collection_limit(config, device) : CUA_NO_LIMIT;
+    policy->one_large_pool = policy->exact_fit = true;
+}
+
+cua_policy cua_policy_make(cua_policy_kind kind, const cua_config *config, const cua_device *device)
+{
+    if (kind == CUA_POLICY_DRIVER)
+        return (cua_policy){.limit_bytes = 0, .tidies_on_free = true};
+
+    cua_policy policy = {
+        .divisions = config->roundup_power2_divisions,
+        .medium_segment_bytes = or_default(config->large_segment_bytes, MEDIUM_SEGMENT_BYTES),
+        .paged = config->expandable_segments && device->paging,
+        .shares = true,
+    };
+    for (size_t i = 0; i < CUA_COUNT(policy.divisions.slots); i++)
+        policy.has_divisions |= policy.divisions.slots[i] > 1;
+    if (kind == CUA_POLICY_PYTORCH)
+        make_pytorch(&policy, config, device);
+    else
+        make_cualloc(&policy, config, device);
+    return policy;
+}
+
+uint64_t cua_policy_divide(const cua_policy *policy, uint64_t bytes)
+{
+    unsigned power = cua_log2(bytes);
+    uint64_t slot = cua_less(power, cua_log2(CUA_MIB));
+    uint64_t divisions =
+        policy->divisions.slots[cua_min(slot, CUA_COUNT(policy->divisions.slots) - 1)];
+    uint64_t unit = divisions > 1 ? (UINT64_C(1) << power) / divisions : 0;
+    return cua_round_up(bytes, cua_max(unit, CUA_ALIGN_BYTES));
+}
+
+uint64_t cua_driver_bytes(uint64_t bytes)
+{
+    return bytes <= CUA_SMALL_BYTES ? bytes : cua_round_up(bytes, DRIVER_PAGE_BYTES);
+}
+
+uint64_t cua_policy_segment_bytes(const cua_policy *policy, uint64_t bytes)
+{
+    if (policy->shares && bytes <= CUA_SMALL_BYTES)
+        return DRIVER_PAGE_BYTES;
+    if (policy->shares && bytes < cua_min(OWN_SEGMENT_BYTES, policy->unsplit_bytes))
+        return cua_max(bytes, policy->medium_segment_bytes);
+    return cua_driver_bytes(bytes);
+}
+
+uint64_t cua_policy_bound_bytes(const cua_policy *policy, uint64_t peak_bytes)
+{
+    if (!policy->bounded)
+        return CUA_NO_LIMIT;
+    uint64_t share = policy->paged ? PAGE_BOUND_SHARE : SEGMENT_BOUND_SHARE;
+    return peak_bytes + peak_bytes / share + BOUND_ALLOWANCE_BYTES;
+}

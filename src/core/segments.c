@@ -1,0 +1,40 @@
+#include "core/segments.h"
+
+cua_status cua_segment_add(cua_pool *pool, const cua_route *route, uint64_t bytes, cua_node **node)
+{
+    /* Host memory comes first: handing device memory back for want of it would mean a wait. */
+    cua_region *segment = cua_region_new(pool, route, bytes, false);
+    if (!segment)
+        return CUA_NO_HOST_MEMORY;
+    uint64_t base;
+    cua_status status = pool->device->alloc(pool->device, bytes, &base);
+    if (status != CUA_OK) {
+        cua_region_delete(pool, segment);
+        return status;
+    }
+    cua_region_insert(pool, segment, base);
+    cua_count_add(pool, segment, CUA_SEGMENTS, 1);
+    cua_count_add(pool, segment, CUA_RESERVED_BYTES, bytes);
+    *node = segment->first;
+    return CUA_OK;
+}
+
+uint64_t cua_segment_release(cua_pool *pool, cua_region *segment)
+{
+    uint64_t base = segment->range.base, bytes = segment->range.bytes;
+    cua_count_remove(pool, segment, CUA_SEGMENTS, 1);
+    cua_count_remove(pool, segment, CUA_RESERVED_BYTES, bytes);
+    cua_region_remove(pool, segment);
+    cua_pool_update_limits(pool);
+
+    pool->releases_begun++;
+    pool->device->release(pool->device, base, bytes);
+    pool->releases_ended++;
+    return bytes;
+}
+
+cua_region *cua_segment_oldest(const cua_pool *pool)
+{
+    const cua_link *queue = &pool->spare_segments.nodes;
+    return cua_list_empty(queue) ? NULL : cua_node_queued_at(queue->next)->region;
+}

@@ -1,0 +1,14 @@
+/* segments.h: the segment engine's dealings with the device. The owner's lock may be dropped inside
+ * each call, so the pool may have changed in any way when it returns. */
+#pragma once
+
+#include "core/layout.h"
+
+/* Adds a segment of `bytes` for the requests of `route`. On success *node is that segment, idle. */
+cua_status cua_segment_add(cua_pool *pool, const cua_route *route, uint64_t bytes, cua_node **node);
+
+/* Gives back a segment that is wholly idle, and returns its size. */
+uint64_t cua_segment_release(cua_pool *pool, cua_region *segment);
+
+/* The segment that has been wholly idle for longest, or NULL. */
+cua_region *cua_segment_oldest(const cua_pool *pool);

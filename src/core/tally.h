@@ -1,0 +1,59 @@
+/* tally.h: the counters behind cua_pool_stats. All zeros is a fresh one. */
+#pragma once
+
+#include "core/pool.h"
+
+/* It keeps the distance below the peak, so that one subtraction both counts and finds a new peak.
+ */
+typedef struct {
+    int64_t below_peak;
+    uint64_t peak;
+} cua_level;
+
+enum {
+    CUA_SMALL_POOL,
+    CUA_LARGE_POOL,
+    CUA_BOTH_POOLS,
+};
+
+typedef enum {
+    CUA_BLOCKS,
+    CUA_LIVE_BYTES,
+    CUA_REQUESTED_BYTES,
+    CUA_SEGMENTS,
+    CUA_RESERVED_BYTES,
+    CUA_MEASURES,
+} cua_measure;
+
+typedef struct {
+    cua_level levels[CUA_MEASURES];
+    uint64_t added[CUA_MEASURES]; /* not kept for CUA_BOTH_POOLS, where it is a plain sum */
+} cua_tally;
+
+static inline uint64_t cua_tally_now(const cua_tally *tally, cua_measure measure)
+{
+    return tally->levels[measure].peak - (uint64_t)tally->levels[measure].below_peak;
+}
+
+static inline void cua_level_raise(cua_level *level, uint64_t amount)
+{
+    if (CUA_UNLIKELY((level->below_peak -= (int64_t)amount) < 0)) {
+        level->peak -= (uint64_t)level->below_peak;
+        level->below_peak = 0;
+    }
+}
+
+static inline void cua_tally_add(cua_tally *own, cua_tally *both, cua_measure measure,
+                                 uint64_t amount)
+{
+    own->added[measure] += amount;
+    cua_level_raise(&own->levels[measure], amount);
+    cua_level_raise(&both->levels[measure], amount);
+}
+
+static inline void cua_tally_remove(cua_tally *own, cua_tally *both, cua_measure measure,
+                                    uint64_t amount)
+{
+    own->levels[measure].below_peak += (int64_t)amount;
+    both->levels[measure].below_peak += (int64_t)amount;
+}
