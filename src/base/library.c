@@ -30,3 +30,20 @@ bool cua_library_loaded(const char *prefix)
 {
     return dl_iterate_phdr(has_prefix, (void *)prefix) != 0;
 }
+
+static void *without_error(void *result)
+{
+    if (!result)
+        (void)dlerror();
+    return result;
+}
+
+void *cua_library_open(const char *name)
+{
+    return without_error(dlopen(name, RTLD_LAZY | RTLD_LOCAL));
+}
+
+void *cua_library_find(void *library, const char *symbol)
+{
+    return without_error(cua_library_dlsym()(library, symbol));
+}

@@ -11,3 +11,8 @@ cua_dlsym_fn *cua_library_dlsym(void);
 /* Whether a library whose file name starts with `prefix` is loaded. It takes the loader's lock, so
  * hold none of ours. */
 bool cua_library_loaded(const char *prefix);
+
+/* Opens an optional library for good, out of the program's sight, or returns NULL. Neither this nor
+ * cua_library_find leaves an error behind for the program's dlerror. */
+void *cua_library_open(const char *name);
+void *cua_library_find(void *library, const char *symbol);

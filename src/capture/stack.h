@@ -22,11 +22,19 @@ cua_stack_id cua_stack_capture(unsigned depth);
  * frame. A thread of the backward pass gets a label that names the operation. */
 cua_stack_id cua_stack_capture_tensor(unsigned depth);
 
+/* The address of the innermost torch.nn.Module that was being called at this thread's last capture,
+ * which tells apart layers that share a stack. 0 if there was none; UINT64_MAX without Python
+ * frames. */
+uint64_t cua_stack_receiver(void);
+
 /* A stack of one frame that is only a name, such as "context". */
 cua_stack_id cua_stack_label(const char *label);
 
 /* Whether a native frame lies in a library whose file name starts with `prefix`. */
 bool cua_stack_passes_through(cua_stack_id stack, const char *prefix);
+
+/* Whether libunwind can be opened; without it a capture takes some twenty times as long. */
+bool cua_stack_has_libunwind(void);
 
 typedef enum {
     CUA_FRAME_NATIVE,
@@ -56,8 +64,12 @@ typedef struct cua_symbols cua_symbols;
 cua_symbols *cua_symbols_open(void); /* NULL without host memory; the calls below accept that */
 void cua_symbols_close(cua_symbols *symbols);
 
+/* Whether libdw can be opened; without it only exported functions get names, and none a line. */
+bool cua_symbols_have_libdw(void);
+
 /* A recorded stack with names, demangled, inlined calls expanded, CUDA's and cualloc's own frames
- * left out. It lives in `arena`. */
+ * left out. It lives in `arena`. A label with a file and line names an operation of the backward
+ * pass and the user's line that began the pass. */
 cua_stack cua_symbols_resolve(cua_symbols *symbols, cua_stack_id stack, cua_arena *arena);
 
 /* For a stack read from a dump: names anew each native frame whose module is on this machine with

@@ -1,7 +1,6 @@
 #include "driver/nvml.h"
 
 #include <ctype.h>
-#include <dlfcn.h>
 #include <nvml.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -26,7 +25,8 @@ enum {
     X(nvmlDeviceGetUUID)             \
     X(nvmlDeviceGetMemoryInfo)
 
-#define OPTIONAL_CALLS(X)                      \
+#define ALL_CALLS(X)                           \
+    REQUIRED_CALLS(X)                          \
     X(nvmlSystemGetDriverVersion)              \
     X(nvmlSystemGetProcessName)                \
     X(nvmlDeviceGetMemoryInfo_v2)              \
@@ -35,7 +35,7 @@ enum {
 
 static struct {
 #define X(name) __typeof__(name) *(name);
-    REQUIRED_CALLS(X) OPTIONAL_CALLS(X)
+    ALL_CALLS(X)
 #undef X
 } nvml;
 
@@ -43,16 +43,12 @@ static const char *problem;
 
 static const char *load(void)
 {
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
-    if (!library) {
-        (void)dlerror(); /* or the program would take our error for its own */
+    void *library = cua_library_open("libnvidia-ml.so.1");
+    if (!library)
         return "libnvidia-ml.so.1 was not found";
-    }
-#define X(name) nvml.name = (__typeof__(nvml.name))cua_library_dlsym()(library, #name);
-    REQUIRED_CALLS(X)
-    OPTIONAL_CALLS(X)
+#define X(name) nvml.name = (__typeof__(nvml.name))cua_library_find(library, #name);
+    ALL_CALLS(X)
 #undef X
-        (void) dlerror();
 #define X(name)     \
     if (!nvml.name) \
         return "libnvidia-ml.so.1 lacks " #name;

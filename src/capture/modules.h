@@ -1,0 +1,31 @@
+/* modules.h: the ELF files that stacks have passed through. A record lasts for good, so a stack
+ * keeps its names after its library is unloaded. Both calls take the loader's lock. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    CUA_BUILD_ID_CAPACITY = 2 * 32 + 1
+};
+
+typedef struct cua_module {
+    struct cua_module *next;
+    uintptr_t bias, start, end;
+    const void *headers; /* where its program headers are mapped */
+    atomic_bool loaded;  /* as of the last cua_modules_refresh */
+    bool permanent;      /* loaded with the program, so it cannot be unloaded */
+    bool hidden;
+    char build_id[CUA_BUILD_ID_CAPACITY];
+    char path[];
+} cua_module;
+
+/* The module that holds `address`, or NULL. Call cua_modules_refresh first. */
+const cua_module *cua_modules_find(uintptr_t address);
+
+/* Brings every `loaded` up to date. It is cheap while no library has been unloaded. */
+void cua_modules_refresh(void);
+
+/* Stores in hex the build id among these ELF notes, if there is one. */
+void cua_build_id_read(const void *notes, uint64_t bytes, char build_id[CUA_BUILD_ID_CAPACITY]);

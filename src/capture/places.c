@@ -1,0 +1,50 @@
+#include "capture/places.h"
+
+#include <string.h>
+
+#include "base/lock.h"
+#include "base/map.h"
+#include "base/units.h"
+
+#define MAX_BYTES (16 * CUA_MIB)
+
+static cua_lock lock = {.rank = CUA_RANK_LEAF};
+static cua_map places; /* by a 64-bit hash of all that a place says */
+static cua_arena arena;
+
+static const cua_frame *add(uint64_t key, const cua_frame *wanted)
+{
+    if (arena.total_bytes >= MAX_BYTES || !cua_map_reserve(&places))
+        return NULL;
+    arena.failed = false;
+    cua_frame *place = cua_arena_alloc(&arena, 1, sizeof *place);
+    const char *function = cua_arena_string(&arena, wanted->function);
+    const char *file = cua_arena_string(&arena, wanted->file);
+    if (arena.failed)
+        return NULL;
+    *place = *wanted;
+    place->function = function;
+    place->file = file;
+    place->library = cua_frame_file_is_library(file);
+    cua_map_put(&places, key, place);
+    return place;
+}
+
+const cua_frame *cua_place(cua_frame_kind kind, const char *function, const char *file,
+                           uint32_t line)
+{
+    cua_frame wanted = {.kind = kind,
+                        .function = function,
+                        .file = file,
+                        .line = line,
+                        .module = "",
+                        .build_id = ""};
+    uint64_t key = cua_hash(kind, function, strlen(function) + 1);
+    key = cua_hash(cua_hash(key, file, strlen(file) + 1), &line, sizeof line);
+    cua_lock_take(&lock);
+    const cua_frame *place = cua_map_get(&places, key);
+    if (!place)
+        place = add(key, &wanted);
+    cua_lock_drop(&lock);
+    return place;
+}

@@ -1,0 +1,16 @@
+/* python_code.h: turns a position in a code object into a place, and remembers the answer.
+ * It has no lock: its caller serialises every call. */
+#pragma once
+
+#include "capture/python_layout.h"
+#include "capture/stack.h"
+
+typedef struct {
+    const cua_frame *place; /* NULL if the position has no line, or the place could not be kept */
+    bool starts_backward;   /* the code is PyTorch's way into a backward pass */
+    bool calls_module;      /* the code is torch.nn.Module.__call__ */
+} cua_python_place;
+
+/* `position` counts bytes. The code object must stay alive during the call. */
+cua_python_place cua_python_code_place(const cua_python_layout *layout, const void *code,
+                                       int position);

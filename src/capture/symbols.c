@@ -1,0 +1,219 @@
+/* Builds the stack that a person reads from a recorded one. */
+#include <dlfcn.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "capture/names.h"
+#include "capture/origin.h"
+#include "capture/table.h"
+
+typedef struct {
+    cua_symbols *symbols;
+    cua_arena *arena;
+    cua_stack stack;
+} builder;
+
+static void add(builder *out, const cua_frame *frame)
+{
+    cua_frame *frames =
+        cua_arena_extend(out->arena, out->stack.frames, out->stack.frame_count, sizeof *frames);
+    if (frames) {
+        out->stack.frames = frames;
+        frames[out->stack.frame_count++] = *frame;
+    }
+}
+
+static cua_frame label(const char *text)
+{
+    return (cua_frame){
+        .kind = CUA_FRAME_LABEL, .function = text, .file = "", .module = "", .build_id = ""};
+}
+
+/* Returns false if the module's file is not on this machine. */
+static bool add_named(builder *out, const cua_frame *at)
+{
+    cua_stack named;
+    if (!cua_names_find(out->symbols, at, &named))
+        return false;
+    for (size_t i = 0; i < named.frame_count; i++) {
+        cua_frame frame = *at;
+        frame.function = cua_arena_string(out->arena, named.frames[i].function);
+        frame.file = cua_arena_string(out->arena, named.frames[i].file);
+        frame.line = named.frames[i].line;
+        frame.library = named.frames[i].library;
+        add(out, &frame);
+    }
+    return true;
+}
+
+static void add_native(builder *out, const cua_module *module, const char *return_address)
+{
+    const char *call = return_address - 1;
+    cua_frame frame = {.kind = CUA_FRAME_NATIVE,
+                       .function = "",
+                       .file = "",
+                       .module = module ? module->path : "",
+                       .build_id = module ? module->build_id : "",
+                       .offset = (uintptr_t)call - (module ? module->bias : 0)};
+    if (module && (module->hidden || add_named(out, &frame)))
+        return;
+    Dl_info exported;
+    if (module && module->loaded && dladdr(call, &exported) && exported.dli_sname)
+        frame.function = cua_names_demangle(out->symbols, exported.dli_sname, out->arena);
+    frame.library = !module || cua_origin_frame_is_library(&frame);
+    if (!cua_origin_frame_is_hidden(&frame))
+        add(out, &frame);
+}
+
+static bool ends_in_main(const cua_stack *stack)
+{
+    return stack->frame_count &&
+           strcmp(stack->frames[stack->frame_count - 1].function, "main") == 0;
+}
+
+/* Shows `depth` frames, and of those beyond, the user's first if none of theirs came before. */
+static void add_natives(builder *out, const cua_stack_record *record, unsigned depth)
+{
+    bool found_user = false;
+    for (unsigned i = 0, shown = 0; i < record->shape.native_count &&
+                                    (shown < depth || !found_user) && !ends_in_main(&out->stack);
+         i++) {
+        size_t before = out->stack.frame_count;
+        add_native(out, record->modules[i], record->words[i]);
+        for (size_t j = before; j < out->stack.frame_count; j++)
+            found_user |= !out->stack.frames[j].library;
+        if (shown >= depth && !found_user)
+            out->stack.frame_count = before;
+        shown += out->stack.frame_count > before;
+    }
+}
+
+static void add_places(builder *out, const cua_stack_record *record)
+{
+    for (unsigned i = 0; record && i < record->shape.place_count; i++)
+        add(out, cua_record_place(record, i));
+}
+
+/* Adds the node's name, if `function` is the one through which PyTorch's engine runs a node. */
+static bool name_backward_node(const char *function, cua_text *name)
+{
+    static const char *const prefixes[] = {
+        "torch::autograd::generated::", "torch::autograd::CppNode<", "torch::autograd::"};
+    for (size_t i = 0; i < CUA_COUNT(prefixes); i++) {
+        if (strncmp(function, prefixes[i], strlen(prefixes[i])) != 0)
+            continue;
+        const char *node = function + strlen(prefixes[i]);
+        size_t length = strcspn(node, ">(");
+        const char *end = node[length] == '>' ? node + length : strstr(node, "::apply(");
+        if (!end || !strstr(end, "::apply("))
+            return false;
+        cua_text_printf(name, "backward of %.*s", (int)(end - node), node);
+        return true;
+    }
+    return false;
+}
+
+/* What a thread of PyTorch's backward pass is doing; NULL for any other thread. */
+static const char *backward_operation(cua_symbols *symbols, const cua_stack_record *record,
+                                      cua_arena *arena)
+{
+    cua_arena scratch = {0};
+    builder all = {symbols, &scratch, {0}};
+    cua_text name = {0};
+    if (cua_table_module(record->id, "libtorch"))
+        add_natives(&all, record, record->shape.native_count);
+    for (size_t i = 0; i < all.stack.frame_count && !name.length; i++) {
+        const char *function = all.stack.frames[i].function;
+        if (!name_backward_node(function, &name) && strstr(function, "torch::autograd::Engine::"))
+            cua_text_puts(&name, "backward pass");
+    }
+    const char *operation = name.length ? cua_arena_string(arena, cua_text_string(&name)) : NULL;
+    cua_text_destroy(&name);
+    cua_arena_destroy(&scratch);
+    return operation;
+}
+
+static void add_backward(builder *out, const char *operation, const cua_stack_record *caller)
+{
+    cua_frame frame = label(operation);
+    for (unsigned i = 0; caller && i < caller->shape.place_count && !frame.line; i++) {
+        const cua_frame *place = cua_record_place(caller, i);
+        if (!place->library) {
+            frame.file = place->file;
+            frame.line = place->line;
+        }
+    }
+    add(out, &frame);
+    /* The caller's frames inside PyTorch are those of its allocation, and not of this one. */
+    bool reached_user = false;
+    for (unsigned i = 0; caller && i < caller->shape.place_count; i++) {
+        reached_user |= !cua_record_place(caller, i)->library;
+        if (reached_user)
+            add(out, cua_record_place(caller, i));
+    }
+}
+
+cua_stack cua_symbols_resolve(cua_symbols *symbols, cua_stack_id stack, cua_arena *arena)
+{
+    builder out = {symbols, arena, {0}};
+    const cua_stack_record *record = cua_table_get(stack);
+    if (stack == CUA_STACK_OVERFLOW) {
+        cua_frame rest = label("other call sites (too many to keep)");
+        add(&out, &rest);
+    }
+    if (!record)
+        return out.stack;
+    bool has_places = record->shape.place_count > 0;
+    bool frameless = has_places && cua_record_place(record, 0)->kind == CUA_FRAME_LABEL;
+    const char *operation =
+        !has_places || frameless ? backward_operation(symbols, record, arena) : NULL;
+    if (operation) {
+        add_backward(&out, operation, cua_table_get(record->shape.backward_caller));
+        return out.stack;
+    }
+    add_natives(&out, record, record->shape.depth);
+    /* Beneath Python, native code without a source line says less than the Python line above it. */
+    for (size_t i = 0; has_places && !frameless && i < out.stack.frame_count; i++)
+        out.stack.frames[i].library |= !out.stack.frames[i].line;
+    add_places(&out, record);
+    return out.stack;
+}
+
+static bool is_same_address(const cua_frame *a, const cua_frame *b)
+{
+    return a->kind == b->kind && a->offset == b->offset && strcmp(a->module, b->module) == 0;
+}
+
+/* Inlined calls share an address, and so do the rounds of a recursion: a round starts over with the
+ * same innermost frame. Returns the number of frames that stand for the first real one. */
+static size_t inlined_run(const cua_frame *frames, size_t count)
+{
+    size_t length = 1;
+    while (length < count && is_same_address(frames, &frames[length]) &&
+           (frames->line != frames[length].line ||
+            strcmp(frames->function, frames[length].function) != 0))
+        length++;
+    return length;
+}
+
+void cua_symbols_refresh(cua_symbols *symbols, cua_stack *stack, cua_arena *arena)
+{
+    builder out = {symbols, arena, {0}};
+    bool has_python =
+        stack->frame_count && stack->frames[stack->frame_count - 1].kind == CUA_FRAME_PYTHON;
+    for (size_t i = 0, run; i < stack->frame_count; i += run) {
+        const cua_frame *frame = &stack->frames[i];
+        run = inlined_run(frame, stack->frame_count - i);
+        cua_stack named;
+        /* The copy on this machine may have been stripped of what the dump knows. */
+        bool renew = frame->kind == CUA_FRAME_NATIVE && *frame->build_id &&
+                     cua_names_find(symbols, frame, &named) &&
+                     (!named.frame_count || named.frames->line ||
+                      (!frame->line && *named.frames->function && !has_python));
+        if (!renew || !add_named(&out, frame))
+            for (size_t j = 0; j < run; j++)
+                add(&out, &frame[j]);
+    }
+    if (!arena->failed)
+        *stack = out.stack;
+}
