@@ -1,10 +1,129 @@
-/* ledger.h: what each call site holds on one device. It has no lock. */
+/* ledger.h: what each call site holds on one device. It has no lock and no clock, and its host
+ * memory is bounded. Others may read its fields.
+ *
+ * What a site held at the peak is exact, yet no peak visits the sites: each new peak begins an
+ * epoch, and a site that first changes in an epoch saves what it held until then. The high point of
+ * each stretch of the timeline is kept in the same way. */
 #pragma once
 
-#include <stdint.h>
+#include "base/map.h"
+#include "capture/stack.h"
+#include "ledger/pace.h"
+#include "ledger/timeline.h"
+#include "ledger/trend.h"
+
+enum {
+    CUA_LEDGER_MAX_SITES = 65536, /* later ones share the site of CUA_STACK_OVERFLOW */
+    CUA_LEDGER_KINDS = 16,
+};
+
+#define CUA_UNSITED UINT32_MAX
 
 /* The ledger's note on one live block, kept by whoever keeps the block. At most 16 bytes. */
 typedef struct {
-    uint32_t site;
+    uint32_t site; /* an index, or CUA_UNSITED */
     uint64_t born_ns;
 } cua_holding;
+
+typedef struct {
+    uint64_t epoch, bytes;
+} cua_saved;
+
+typedef struct {
+    cua_stack_id stack;
+    unsigned kind;
+    uint64_t live_bytes, live_blocks, rounding_bytes, own_peak_bytes;
+    uint64_t alloc_count, driver_ns, largest_request_bytes;
+    double lifetime_ns, request_sum, request_square_sum;
+    cua_saved at_peak, at_high;
+    cua_floor floor; /* of the last step in which it changed */
+    cua_trend trend;
+    cua_beat beat;
+    cua_track *track; /* or NULL */
+} cua_ledger_site;
+
+typedef struct {
+    uint64_t live_bytes, alloc_count, free_count;
+    uint64_t high_bytes, high_epoch; /* within the open stretch */
+    uint64_t peak_bytes, peak_epoch, peak_time_ns;
+    uint64_t reserved_bytes, high_reserved_bytes, peak_reserved_bytes;
+    uint64_t now_ns;
+
+    uint64_t steps;
+    bool marked; /* the program marks its steps, so none are inferred */
+    cua_pace pace;
+    uint64_t step_low_blocks, step_high_bytes, last_low_blocks, last_high_bytes;
+
+    cua_ledger_site *sites;
+    uint32_t site_count, site_capacity;
+    cua_map site_index;
+    cua_timeline timeline;
+} cua_ledger;
+
+typedef struct {
+    cua_stack_id stack;
+    unsigned kind; /* below CUA_LEDGER_KINDS; each kind has sites of its own */
+    cua_receiver receiver;
+    uint64_t bytes, requested_bytes;
+} cua_ledger_request;
+
+/* Start from all zeros. Returns false without host memory; destroy it either way. */
+bool cua_ledger_init(cua_ledger *ledger);
+void cua_ledger_destroy(cua_ledger *ledger);
+
+/* Moves the time at which later events take place. It never goes back. */
+void cua_ledger_tick(cua_ledger *ledger, uint64_t now_ns);
+
+/* These cannot fail. A block is removed with the sizes that it was added with. */
+void cua_ledger_add(cua_ledger *ledger, cua_holding *holding, const cua_ledger_request *request);
+void cua_ledger_remove(cua_ledger *ledger, const cua_holding *holding, uint64_t bytes,
+                       uint64_t requested_bytes);
+
+/* The same for a block that belongs to no site. */
+static inline void cua_ledger_count_in(cua_ledger *ledger, uint64_t bytes)
+{
+    ledger->alloc_count++;
+    ledger->live_bytes += bytes;
+    if (CUA_LIKELY(ledger->live_bytes <= ledger->high_bytes))
+        return;
+    ledger->high_bytes = ledger->live_bytes;
+    ledger->high_epoch++;
+    if (ledger->live_bytes > ledger->peak_bytes) {
+        ledger->peak_bytes = ledger->live_bytes;
+        ledger->peak_epoch++;
+        ledger->peak_time_ns = ledger->now_ns;
+    }
+}
+
+static inline void cua_ledger_count_out(cua_ledger *ledger, uint64_t bytes)
+{
+    ledger->free_count++;
+    ledger->live_bytes -= bytes;
+}
+
+static inline uint64_t cua_ledger_live_blocks(const cua_ledger *ledger)
+{
+    return ledger->alloc_count - ledger->free_count;
+}
+
+/* The memory in which the blocks lie has grown or, if negative, shrunk. */
+void cua_ledger_resize(cua_ledger *ledger, int64_t bytes);
+
+/* Adds time in the driver to the site of a live block. */
+void cua_ledger_charge(cua_ledger *ledger, const cua_holding *holding, uint64_t driver_ns);
+
+/* The program says that a step has ended. */
+void cua_ledger_mark_step(cua_ledger *ledger);
+
+/* NULL if it has never allocated. Valid until the next addition. */
+const cua_ledger_site *cua_ledger_find(const cua_ledger *ledger, cua_stack_id stack, unsigned kind);
+
+/* What the site held at the ledger's peak, and at the high point of the open stretch. */
+uint64_t cua_ledger_at_peak(const cua_ledger *ledger, const cua_ledger_site *site);
+uint64_t cua_ledger_at_high(const cua_ledger *ledger, const cua_ledger_site *site);
+
+cua_growth cua_ledger_growth(const cua_ledger *ledger, const cua_ledger_site *site);
+
+/* The size of request in which the site has asked for its average byte, so that a line which makes
+ * both tiny and large blocks counts as large. 0 until a few of its blocks have come and gone. */
+uint64_t cua_ledger_usual_request(const cua_ledger_site *site);

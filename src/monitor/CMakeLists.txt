@@ -1,0 +1,1 @@
+cua_add_layer(monitor cua_driver cua_report cua_format cua_ledger cua_capture cua_config)

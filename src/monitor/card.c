@@ -1,0 +1,83 @@
+/* The rest of the card: free memory and other processes. */
+#include <unistd.h>
+
+#include "base/units.h"
+#include "driver/nvml.h"
+#include "monitor/survey.h"
+
+/* The least that NVML can be charging this process. Managed memory may be anywhere. */
+static uint64_t known_bytes(const cua_snapshot_device *device)
+{
+    uint64_t bytes = device->reserved_bytes;
+    if (device->allocator == CUA_VIA_PYTORCH)
+        bytes = cua_less(bytes, device->spilled_bytes);
+    for (size_t i = 0; i < device->share_count; i++)
+        bytes += device->shares[i].via == CUA_VIA_MANAGED ? 0 : device->shares[i].bytes;
+    return bytes;
+}
+
+/* NVML gives the host's pids, so inside a container ours is missing or is somebody else's. We are
+ * then the smallest process that is large enough. Returns NULL if there is none. */
+static const cua_nvml_process *find_self(const cua_nvml_process *processes, size_t count,
+                                         uint64_t known)
+{
+    const cua_nvml_process *best = NULL;
+    for (const cua_nvml_process *process = processes; process < processes + count; process++) {
+        if (process->bytes < known)
+            continue;
+        if (process->pid == (uint64_t)getpid())
+            return process;
+        if (!best || process->bytes < best->bytes)
+            best = process;
+    }
+    /* Another thread may have freed much since the survey. */
+    for (size_t i = 0; !best && i < count; i++) {
+        if (processes[i].pid == (uint64_t)getpid())
+            best = &processes[i];
+    }
+    return best;
+}
+
+void cua_survey_neighbours(cua_survey *survey)
+{
+    cua_snapshot_device *device = survey->device;
+    cua_nvml_process *processes;
+    size_t count;
+    if (!cua_nvml_processes(survey->books->account.card.uuid, survey->arena, &processes, &count) ||
+        !count)
+        return;
+    const cua_nvml_process *self = find_self(processes, count, known_bytes(device));
+    if (!self && count == 1)
+        self = processes;
+    if (self)
+        device->process_bytes = self->bytes;
+    device->neighbours = cua_arena_alloc(survey->arena, count, sizeof *device->neighbours);
+    for (size_t i = 0; device->neighbours && i < count; i++) {
+        if (&processes[i] != self)
+            device->neighbours[device->neighbour_count++] =
+                (cua_neighbour){processes[i].pid, processes[i].bytes, processes[i].name};
+    }
+}
+
+static uint64_t free_bytes(cua_account *account)
+{
+    uint64_t bytes =
+        cua_monitor.source.free_bytes ? cua_monitor.source.free_bytes(account) : CUA_UNKNOWN;
+    cua_nvml_card card;
+    if (bytes == CUA_UNKNOWN && cua_nvml_card_by_uuid(account->card.uuid, &card))
+        return card.free_bytes;
+    return bytes;
+}
+
+void cua_survey_card(cua_survey *survey)
+{
+    cua_snapshot_device *device = survey->device;
+    cua_account *account = &survey->books->account;
+    device->ordinal = account->ordinal;
+    device->name = cua_arena_string(survey->arena, account->card.name);
+    device->uuid = cua_arena_string(survey->arena, cua_uuid_format(account->card.uuid).text);
+    device->total_bytes = account->card.total_bytes;
+    device->cap_bytes = account->card.cap_bytes;
+    device->free_bytes = free_bytes(account);
+    device->process_bytes = CUA_UNKNOWN;
+}

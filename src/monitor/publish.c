@@ -1,0 +1,267 @@
+#include "monitor/publish.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "format/dump.h"
+#include "monitor/books.h"
+#include "monitor/files.h"
+#include "monitor/pytorch.h"
+#include "monitor/tracing.h"
+#include "report/report.h"
+
+enum {
+    MAX_REPORTS = 8,         /* each with its dump */
+    MAX_FAILED_STACKS = 64,  /* several may be the same lines of the user's code */
+    MAX_REQUESTED_DUMPS = 32 /* the latest are kept */
+};
+
+typedef struct {
+    int ordinal;
+    uint64_t lines; /* a hash of the user's frames */
+    uint64_t repeats;
+} failed_site;
+
+/* Held throughout, so that a second thread to fail cannot abort before the first one's dump. */
+static cua_lock publishing = {.rank = CUA_RANK_PUBLISH};
+static failed_site sites[MAX_REPORTS];
+static struct {
+    cua_stack_id stack;
+    failed_site *site;
+} stacks[MAX_FAILED_STACKS];
+static size_t site_count, stack_count;
+static uint64_t unreported, requested_dumps;
+
+static cua_lock latest_lock = {.rank = CUA_RANK_LEAF};
+static cua_last_failure latest;
+static bool has_failed;
+
+bool cua_publish_last_failure(cua_last_failure *failure)
+{
+    cua_lock_take(&latest_lock);
+    bool known = has_failed;
+    *failure = latest;
+    cua_lock_drop(&latest_lock);
+    return known;
+}
+
+static void set_last_failure(const cua_last_failure *failure)
+{
+    cua_lock_take(&latest_lock);
+    uint64_t recoveries = latest.recoveries;
+    latest = *failure;
+    latest.recoveries = recoveries;
+    has_failed = true;
+    cua_lock_drop(&latest_lock);
+}
+
+static void numbered_path(const char *kind, uint64_t number, cua_text *path)
+{
+    char ending[48];
+    snprintf(ending, sizeof ending, "%s%" PRIu64 ".json", kind, number);
+    cua_files_path(ending, path);
+}
+
+static cua_status save(const cua_snapshot *snapshot, const cua_text *path, cua_error *error)
+{
+    if (path->failed || snapshot->arena.failed)
+        return cua_fail(error, CUA_NO_HOST_MEMORY, "out of host memory");
+    return cua_dump_save(snapshot, cua_text_string(path), error);
+}
+
+/* Writes the dump unless `path` is empty, and then the report if asked. */
+static void publish(const cua_snapshot *snapshot, const cua_text *path, bool print, bool full)
+{
+    cua_error error;
+    bool lost = path->length && save(snapshot, path, &error) != CUA_OK;
+    if (print) {
+        cua_report_style style = {.full = full,
+                                  .dump_path = path->length && !lost ? path->data : NULL};
+        cua_text text = {0};
+        cua_report_text(snapshot, &style, &text);
+        /* In one piece, so that the reports of several ranks do not mingle. */
+        cua_write_all(STDERR_FILENO, cua_text_string(&text), text.length);
+        cua_text_destroy(&text);
+    }
+    if (lost)
+        cua_log("no dump was written: %s", error.text);
+}
+
+static uint64_t hash_user_lines(const cua_stack *stack)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < stack->frame_count; i++) {
+        const cua_frame *frame = &stack->frames[i];
+        if (frame->library)
+            continue;
+        uint64_t place = frame->line ? frame->line : frame->offset;
+        hash = cua_hash(hash, frame->function, strlen(frame->function));
+        hash = cua_hash(hash, frame->file, strlen(frame->file));
+        hash = cua_hash(hash, &place, sizeof place);
+    }
+    return hash;
+}
+
+static failed_site *site_by_stack(int ordinal, cua_stack_id stack)
+{
+    for (size_t i = 0; i < stack_count; i++) {
+        if (stacks[i].stack == stack && stacks[i].site->ordinal == ordinal)
+            return stacks[i].site;
+    }
+    return NULL;
+}
+
+/* Files a new stack under the user's lines that it passes through. Returns their site if they have
+ * failed before. There must be room in both lists. */
+static failed_site *file_stack(int ordinal, cua_stack_id stack, uint64_t lines)
+{
+    size_t at = 0;
+    while (at < site_count && (sites[at].ordinal != ordinal || sites[at].lines != lines))
+        at++;
+    stacks[stack_count].stack = stack;
+    stacks[stack_count++].site = &sites[at];
+    if (at < site_count)
+        return &sites[at];
+    sites[site_count++] = (failed_site){ordinal, lines, 0};
+    return NULL;
+}
+
+/* Reports a failure from a new stack, or returns the site of which it is only a repeat. */
+static failed_site *report_failure(const cua_last_failure *failure)
+{
+    cua_snapshot snapshot;
+    bool whole = cua_monitor_snapshot(&snapshot, "oom") == CUA_OK;
+    uint64_t lines = whole ? hash_user_lines(&snapshot.failure->stack) : 0;
+    failed_site *site =
+        file_stack(failure->ordinal, failure->refusal.stack, lines ? lines : failure->refusal.stack);
+    if (!site && whole) {
+        cua_text path = {0};
+        numbered_path("oom", site_count, &path);
+        publish(&snapshot, &path, true, false);
+        cua_text_destroy(&path);
+    } else if (!site) {
+        cua_log("CUDA out of memory in %s on GPU %d, with too little host memory to say why",
+                failure->refusal.call, failure->ordinal);
+    }
+    cua_snapshot_destroy(&snapshot);
+    return site;
+}
+
+/* Counts the failure, and returns what its site usually asks for. */
+static uint64_t enter_failure(cua_books *books, const cua_refusal *refusal,
+                              uint64_t requested_bytes)
+{
+    cua_lock_take(&books->account.lock);
+    books->counts.ooms++;
+    books->refused_bytes = refusal->may_recover ? refusal->bytes : 0;
+    cua_tracing_oom(books, refusal->via, requested_bytes);
+    const cua_ledger_site *site =
+        cua_ledger_find(cua_books_ledger(books, refusal->via), refusal->stack, refusal->via);
+    uint64_t usual = site && refusal->stack != CUA_STACK_NONE ? cua_ledger_usual_request(site) : 0;
+    cua_lock_drop(&books->account.lock);
+    /* To be compared with the size that was tried, which PyTorch gives as that of a segment. */
+    return refusal->via == CUA_VIA_PYTORCH ? cua_pytorch_segment_for(usual) : usual;
+}
+
+void cua_publish_failure(cua_account *account, const cua_refusal *refusal, uint64_t requested_bytes)
+{
+    cua_last_failure failure = {.ordinal = account->ordinal, .refusal = *refusal};
+    failure.usual_request_bytes = enter_failure(cua_books_of(account), refusal, requested_bytes);
+
+    cua_lock_take(&publishing);
+    failed_site *site = site_by_stack(account->ordinal, refusal->stack);
+    bool reporting = cua_monitor.config.report != CUA_REPORT_NEVER;
+    bool room = site_count < MAX_REPORTS && stack_count < MAX_FAILED_STACKS;
+    if (!site) {
+        set_last_failure(&failure);
+        if (reporting && room)
+            site = report_failure(&failure);
+    }
+    if (site) {
+        failure.repeats = ++site->repeats;
+        set_last_failure(&failure);
+    }
+    unreported += reporting && (site || !room);
+    cua_lock_drop(&publishing);
+}
+
+void cua_monitor_refused(cua_account *account, const cua_refusal *refusal)
+{
+    if (!cua_monitor_active())
+        return;
+    int saved_errno = errno;
+    /* Without the preload, nothing would tell us of PyTorch's last word. */
+    if (refusal->may_recover || !cua_pytorch_will_retry(account, refusal))
+        cua_publish_failure(account, refusal, refusal->bytes);
+    errno = saved_errno;
+}
+
+void cua_publish_recovery(uint64_t bytes)
+{
+    cua_lock_take(&latest_lock);
+    latest.recoveries++;
+    cua_lock_drop(&latest_lock);
+    if (cua_monitor.config.report != CUA_REPORT_NEVER)
+        CUA_LOG_ONCE("the program recovered: it asked again for %s and got it", CUA_SIZE(bytes));
+}
+
+void cua_publish_exit(void)
+{
+    const char *at_exit = getenv("CUALLOC_DUMP_AT_EXIT");
+    bool dump = at_exit && !strcmp(at_exit, "1");
+    bool print = cua_monitor.config.report == CUA_REPORT_EXIT;
+    cua_lock_take(&publishing);
+    if (unreported)
+        cua_log("ran out of GPU memory %" PRIu64 " more time%s than reported above", unreported,
+                unreported == 1 ? "" : "s");
+    if ((dump || print) && cua_books_from(0)) {
+        cua_snapshot snapshot;
+        cua_text path = {0};
+        bool whole = cua_monitor_snapshot(&snapshot, "exit") == CUA_OK;
+        if (dump)
+            cua_files_path("exit.json", &path);
+        publish(&snapshot, &path, print && whole, true);
+        cua_text_destroy(&path);
+        cua_snapshot_destroy(&snapshot);
+    }
+    cua_lock_drop(&publishing);
+}
+
+static void remove_requested_dump(uint64_t number)
+{
+    cua_text path = {0};
+    numbered_path("dump", number, &path);
+    if (!path.failed)
+        unlink(path.data);
+    cua_text_destroy(&path);
+}
+
+cua_status cua_monitor_dump(const char *path, cua_text *written, cua_error *error)
+{
+    if (!cua_monitor_active())
+        return cua_fail(error, CUA_UNSUPPORTED, "this process has not used CUDA");
+    cua_lock_take(&publishing);
+    cua_text chosen = {0};
+    if (path)
+        cua_text_puts(&chosen, path);
+    else
+        numbered_path("dump", requested_dumps + 1, &chosen);
+    cua_snapshot snapshot;
+    cua_monitor_snapshot(&snapshot, "request");
+    cua_status status = save(&snapshot, &chosen, error);
+    cua_snapshot_destroy(&snapshot);
+    if (status == CUA_OK) {
+        cua_text_puts(written, chosen.data);
+        if (!path && ++requested_dumps > MAX_REQUESTED_DUMPS)
+            remove_requested_dump(requested_dumps - MAX_REQUESTED_DUMPS);
+    }
+    cua_text_destroy(&chosen);
+    cua_lock_drop(&publishing);
+    return status;
+}
