@@ -1,14 +1,13 @@
 /* The running process as a snapshot. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/units.h"
 #include "monitor/process.h"
 #include "monitor/publish.h"
 #include "monitor/survey.h"
+#include "report/label.h"
 
 enum {
     SOURCE_BYTES = 200 /* of a line of code */
@@ -55,7 +54,7 @@ static const char *read_line(const char *path, uint32_t number, cua_arena *arena
 
 static const char *source_of(const cua_stack *stack, cua_arena *arena)
 {
-    const cua_frame *frame = cua_stack_site_frame(stack);
+    const cua_frame *frame = cua_place_of(stack).line;
     return frame && frame->line ? read_line(frame->file, frame->line, arena) : "";
 }
 
