@@ -45,28 +45,28 @@ static void *address_of(original *function)
     return address;
 }
 
-#define HOOK_USAGE(hook, symbol) \
-    CUA_EXPORT usage_fn hook __asm__(symbol); \
+#define HOOK_USAGE(hook, symbol)                                                                \
+    CUA_EXPORT usage_fn hook __asm__(symbol);                                                   \
     void hook(void *block, int64_t bytes, size_t allocated, size_t reserved, c10_device device) \
-    { \
-        static original real = {.name = (symbol)}; \
-        if (device.type == DEVICE_TYPE_CUDA) \
-            cua_pytorch_tensor(device.index, (uintptr_t)block, bytes, reserved); \
-        usage_fn *forward = (usage_fn *)address_of(&real); \
-        if (forward) \
-            forward(block, bytes, allocated, reserved, device); \
+    {                                                                                           \
+        static original real = {.name = (symbol)};                                              \
+        if (device.type == DEVICE_TYPE_CUDA)                                                    \
+            cua_pytorch_tensor(device.index, (uintptr_t)block, bytes, reserved);                \
+        usage_fn *forward = (usage_fn *)address_of(&real);                                      \
+        if (forward)                                                                            \
+            forward(block, bytes, allocated, reserved, device);                                 \
     }
 
-#define HOOK_FAILURE(hook, symbol) \
-    CUA_EXPORT failure_fn hook __asm__(symbol); \
+#define HOOK_FAILURE(hook, symbol)                                                 \
+    CUA_EXPORT failure_fn hook __asm__(symbol);                                    \
     void hook(int64_t bytes, size_t allocated, size_t reserved, c10_device device) \
-    { \
-        static original real = {.name = (symbol)}; \
-        if (device.type == DEVICE_TYPE_CUDA) \
-            cua_pytorch_out_of_memory(device.index, (uint64_t)bytes); \
-        failure_fn *forward = (failure_fn *)address_of(&real); \
-        if (forward) \
-            forward(bytes, allocated, reserved, device); \
+    {                                                                              \
+        static original real = {.name = (symbol)};                                 \
+        if (device.type == DEVICE_TYPE_CUDA)                                       \
+            cua_pytorch_out_of_memory(device.index, (uint64_t)bytes);              \
+        failure_fn *forward = (failure_fn *)address_of(&real);                     \
+        if (forward)                                                               \
+            forward(bytes, allocated, reserved, device);                           \
     }
 
 HOOK_USAGE(report_usage, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE")

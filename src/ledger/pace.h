@@ -1,9 +1,9 @@
 /* pace.h: infers the steps of a program that marks none.
  *
  * One site sets the pace: a step ends each time that it comes round again and something has been
- * freed meanwhile. A set-up loop frees nothing, so it makes no steps. A loop over layers is known by
- * memory that is lower at one turn than at the turn before, and yields to the loop around it. All
- * zeros is the start of both structs. */
+ * freed meanwhile. A set-up loop frees nothing, so it makes no steps. A loop over layers is known
+ * by memory that is lower at one turn than at the turn before, and yields to the loop around it.
+ * All zeros is the start of both structs. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,8 +18,9 @@ typedef uint64_t cua_receiver;
 typedef struct {
     cua_receiver receiver; /* at its first allocation of the step */
     uint64_t frees;        /* the ledger's count at that time */
-    uint64_t seen_in, seen_before; /* the last two steps in which it allocated, from 1; 0 for none */
-    uint64_t live_blocks;          /* the ledger's, at its last allocation */
+    uint64_t seen_in,
+        seen_before;      /* the last two steps in which it allocated, from 1; 0 for none */
+    uint64_t live_blocks; /* the ledger's, at its last allocation */
     uint64_t turns, falls;
 } cua_beat;
 

@@ -7,7 +7,8 @@
 
 #include <stdint.h>
 
-/* The low-water marks of one step, and what the whole ledger did in the last step that it closed. */
+/* The low-water marks of one step, and what the whole ledger did in the last step that it closed.
+ */
 typedef struct {
     uint64_t step, bytes, blocks;
     uint64_t all_low_blocks, all_high_bytes;

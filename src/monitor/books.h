@@ -56,7 +56,7 @@ typedef struct {
 /* All that is known of one GPU. The account's lock guards it. */
 typedef struct {
     cua_account account;
-    bool plain; /* a block of the pool needs counting and nothing else */
+    bool plain;        /* a block of the pool needs counting and nothing else */
     cua_ledger blocks; /* the pool's blocks and forwarded cuMemAlloc */
     cua_ledger others; /* every other record */
     cua_torch_books torch;
@@ -87,7 +87,7 @@ typedef struct {
 extern cua_monitor_state cua_monitor;
 
 /* Visits each GPU in use, with `books` declared as its books. */
-#define CUA_EACH_BOOKS(books) \
+#define CUA_EACH_BOOKS(books)                              \
     for (cua_books * (books) = cua_books_from(0); (books); \
          (books) = cua_books_from((books)->account.ordinal + 1))
 
@@ -131,5 +131,6 @@ void cua_books_review(cua_books *books);
 void cua_books_totals(cua_books *books, cua_totals *totals);
 cua_record *cua_books_record(const cua_books *books, cua_via via, uint64_t key);
 
-/* Forgets PyTorch's segments that start in this range, which has gone back to where it came from. */
+/* Forgets PyTorch's segments that start in this range, which has gone back to where it came from.
+ */
 void cua_books_drop_segments(cua_books *books, uint64_t addr, uint64_t bytes);

@@ -32,7 +32,8 @@ void cua_monitor_finish(void)
     if (!cua_monitor_active())
         return;
     cua_publish_exit();
-    CUA_EACH_BOOKS (books) {
+    CUA_EACH_BOOKS(books)
+    {
         cua_lock_take(&books->account.lock);
         cua_tracing_end(books);
         cua_lock_drop(&books->account.lock);
@@ -115,7 +116,8 @@ cua_stack_id cua_monitor_stack(void)
 
 void cua_monitor_step(void)
 {
-    CUA_EACH_BOOKS (books) {
+    CUA_EACH_BOOKS(books)
+    {
         cua_lock_take(&books->account.lock);
         cua_ledger_tick(cua_books_leader(books), cua_process_uptime_ns());
         cua_ledger_mark_step(&books->blocks);

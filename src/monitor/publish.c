@@ -138,8 +138,8 @@ static failed_site *report_failure(const cua_last_failure *failure)
     cua_snapshot snapshot;
     bool whole = cua_monitor_snapshot(&snapshot, "oom") == CUA_OK;
     uint64_t lines = whole ? hash_user_lines(&snapshot.failure->stack) : 0;
-    failed_site *site =
-        file_stack(failure->ordinal, failure->refusal.stack, lines ? lines : failure->refusal.stack);
+    failed_site *site = file_stack(failure->ordinal, failure->refusal.stack,
+                                   lines ? lines : failure->refusal.stack);
     if (!site && whole) {
         cua_text path = {0};
         numbered_path("oom", site_count, &path);

@@ -3,7 +3,8 @@
 
 #include "monitor/monitor.h"
 
-/* A request of the program's, for `requested_bytes`, has failed. Returns once its dump is on disk. */
+/* A request of the program's, for `requested_bytes`, has failed. Returns once its dump is on disk.
+ */
 void cua_publish_failure(cua_account *account, const cua_refusal *refusal,
                          uint64_t requested_bytes);
 

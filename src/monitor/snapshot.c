@@ -115,8 +115,8 @@ cua_status cua_monitor_snapshot(cua_snapshot *snapshot, const char *reason)
     add_settings(snapshot);
 
     cua_symbols *symbols = cua_symbols_open();
-    CUA_EACH_BOOKS (books)
-        add_device(snapshot, books, symbols);
+    CUA_EACH_BOOKS(books)
+    add_device(snapshot, books, symbols);
     add_failure(snapshot, symbols);
     cua_symbols_close(symbols);
     if (!snapshot->arena.failed)

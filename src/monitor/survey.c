@@ -166,8 +166,9 @@ static void copy_record(cua_survey *survey, const cua_record *record)
     if (record->lent_to_pytorch) {
         discount(&survey->device->sites[site], watched->bytes, watched->requested_bytes);
     } else if (forwarded && !cua_books_see_tensors(survey->books)) {
-        add_segment(survey, &(cua_snapshot_segment){
-                                .addr = watched->key, .bytes = watched->bytes, .via = watched->via});
+        add_segment(survey, &(cua_snapshot_segment){.addr = watched->key,
+                                                    .bytes = watched->bytes,
+                                                    .via = watched->via});
         add_block(survey, &(cua_snapshot_block){.addr = watched->key,
                                                 .bytes = watched->bytes,
                                                 .requested_bytes = watched->requested_bytes,
@@ -214,8 +215,8 @@ static void copy_tensors(cua_survey *survey)
 static void copy_books(cua_survey *survey)
 {
     cua_books *books = survey->books;
-    size_t sites =
-        (size_t)books->blocks.site_count + books->others.site_count + books->torch.ledger.site_count;
+    size_t sites = (size_t)books->blocks.site_count + books->others.site_count +
+                   books->torch.ledger.site_count;
     survey->device->sites = cua_arena_alloc(survey->arena, sites, sizeof(cua_site));
     survey->notes = cua_arena_alloc(survey->scratch, sites, sizeof(cua_site_note));
     if (!survey->device->sites || !survey->notes)

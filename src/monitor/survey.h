@@ -18,7 +18,7 @@ struct cua_survey {
 
     cua_site_note *notes; /* one for each of the device's sites */
     uint32_t first_block_site, first_other_site, first_tensor_site; /* where each ledger's begin */
-    cua_snapshot_block *blocks; /* of all segments */
+    cua_snapshot_block *blocks;                                     /* of all segments */
     size_t block_count;
 
     uint64_t unsited_pool_bytes, idle_pool_bytes; /* beside PyTorch, where the pool is a share */

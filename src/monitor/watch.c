@@ -118,7 +118,8 @@ uint64_t cua_watch_begin(cua_account *account, const cua_watched *watched)
 /* Finds a record on any device. If there is one, the account in *owner is left locked. */
 static cua_record *seize(cua_via via, uint64_t key, cua_books **owner)
 {
-    CUA_EACH_BOOKS (books) {
+    CUA_EACH_BOOKS(books)
+    {
         cua_lock_take(&books->account.lock);
         cua_record *record = cua_books_record(books, via, key);
         if (record) {
@@ -235,7 +236,8 @@ void cua_watch_map(uint64_t addr, uint64_t bytes, uint64_t handle)
 
 void cua_watch_unmap(uint64_t addr, uint64_t bytes, uint64_t driver_ns)
 {
-    CUA_EACH_BOOKS (books) {
+    CUA_EACH_BOOKS(books)
+    {
         cua_lock_take(&books->account.lock);
         unmap(books, addr, bytes, driver_ns);
         cua_lock_drop(&books->account.lock);
