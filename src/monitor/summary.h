@@ -34,6 +34,15 @@ typedef struct {
     cua_summary_site spilled[CUA_SUMMARY_SITES]; /* the largest first */
 } cua_summary;
 
+/* Whether a summary from another process is of this format and safe to use. */
+static inline bool cua_summary_check(const cua_summary *summary)
+{
+    for (size_t i = 0; i < CUA_SUMMARY_SITES; i++)
+        if (summary->spilled[i].place[sizeof summary->spilled[i].place - 1])
+            return false;
+    return summary->format == CUA_SUMMARY_FORMAT && summary->device_count <= CUA_MAX_DEVICES;
+}
+
 /* Stores the present totals; the spilled sites are left as they are. */
 void cua_summary_fill(cua_summary *summary);
 

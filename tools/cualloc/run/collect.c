@@ -1,0 +1,53 @@
+#include "cualloc/run/collect.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+bool cli_collect_begin(cli_path *folder)
+{
+    return cli_path_format(folder, "%s/cualloc-run-XXXXXX", cli_temporary_folder()) &&
+           mkdtemp(folder->text) && setenv(CUA_SUMMARY_VARIABLE, folder->text, 1) == 0;
+}
+
+static bool read_summary(int folder_fd, const char *name, cua_summary *summary)
+{
+    int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    bool whole = read(fd, summary, sizeof *summary) == sizeof *summary;
+    close(fd);
+    return whole && cua_summary_check(summary);
+}
+
+static int by_rank_and_pid(const void *left, const void *right)
+{
+    const cua_summary *a = left, *b = right;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
+    return (a->pid > b->pid) - (a->pid < b->pid);
+}
+
+cua_summary *cli_collect_end(const cli_path *folder, cua_arena *arena, size_t *count)
+{
+    cua_summary *all = NULL;
+    *count = 0;
+    DIR *listing = opendir(folder->text);
+    if (!listing)
+        return NULL;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        cua_summary summary, *grown;
+        if (read_summary(dirfd(listing), entry->d_name, &summary) &&
+            (grown = cua_arena_extend(arena, all, *count, sizeof *all))) {
+            all = grown;
+            all[(*count)++] = summary;
+        }
+        unlinkat(dirfd(listing), entry->d_name, 0);
+    }
+    closedir(listing);
+    rmdir(folder->text);
+    if (all)
+        qsort(all, *count, sizeof *all, by_rank_and_pid);
+    return all;
+}
