@@ -1,6 +1,9 @@
 /* live.h: answers `cualloc top` and `cualloc report --pid` from a background thread. */
 #pragma once
 
+#include "base/status.h"
+#include "format/snapshot.h"
+
 /* A job listens under this prefix with its user's id, then "PID/TAG". The tag tells apart jobs in
  * containers that share a network but count pids each for themselves. */
 #define CUA_LIVE_PREFIX "cualloc-live/%u/"
@@ -16,3 +19,7 @@ void cua_live_start(void);
 
 /* Call at exit, with no lock held: waits for a snapshot in progress, and takes no more. */
 void cua_live_stop(void);
+
+/* cua_monitor_snapshot for a background thread, which exit must not overtake. It fails after
+ * cua_live_stop. */
+cua_status cua_live_snapshot(cua_snapshot *snapshot);

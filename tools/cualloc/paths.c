@@ -59,7 +59,8 @@ static bool find_library_folder(cli_path *folder)
     return cli_path_format(folder, "%s/lib", tree.text);
 }
 
-/* Whoever can replace the link chooses the code that jobs load, so its folder must be ours alone. */
+/* Whoever can replace the link chooses the code that jobs load, so its folder must be ours alone.
+ */
 static bool link_in(const char *parent, const char *target, cli_path *link)
 {
     cli_path folder, found;
@@ -69,7 +70,8 @@ static bool link_in(const char *parent, const char *target, cli_path *link)
         (mkdir(folder.text, S_IRWXU) != 0 && errno != EEXIST) || lstat(folder.text, &info) != 0 ||
         !S_ISDIR(info.st_mode) || info.st_uid != geteuid() || info.st_mode & (S_IWGRP | S_IWOTH))
         return false;
-    if (!cli_path_format(link, "%s/%016" PRIx64, folder.text, cua_hash(0, target, strlen(target))) ||
+    if (!cli_path_format(link, "%s/%016" PRIx64, folder.text,
+                         cua_hash(0, target, strlen(target))) ||
         (symlink(target, link->text) != 0 && errno != EEXIST))
         return false;
     ssize_t length = readlink(link->text, found.text, sizeof found.text);

@@ -72,7 +72,8 @@ static int run_and_sum_up(const cli_run_options *options, char *const *argv, boo
 static int run(const cli_args *args)
 {
     if (args->values[OPTION_PRINT_PRELOAD])
-        return args->operand_count ? cli_refuse("--print-preload runs no command") : print_preload();
+        return args->operand_count ? cli_refuse("--print-preload runs no command")
+                                   : print_preload();
     if (!args->operand_count)
         return cli_refuse("run needs a command, as in 'cualloc run -- python train.py'");
 

@@ -153,13 +153,13 @@ static void print_traffic(const cua_page *page, const folded *all)
     uint64_t calls = churn->driver_allocs + churn->driver_frees;
     uint64_t lost_calls = cua_min(calls, 2 * churn->driver_frees);
     if (lost_calls)
-        cua_page_wrapf(
-            row(page, "cache emptied"), VALUE_COLUMN,
-            "PyTorch gave its memory back over and over, which cost %" PRIu64
-            " driver calls and lost %s. Take empty_cache() out of the loop, or run with "
-            "--conf cache:always.",
-            lost_calls,
-            CUA_DURATION((uint64_t)((double)churn->driver_ns * (double)lost_calls / (double)calls)));
+        cua_page_wrapf(row(page, "cache emptied"), VALUE_COLUMN,
+                       "PyTorch gave its memory back over and over, which cost %" PRIu64
+                       " driver calls and lost %s. Take empty_cache() out of the loop, or run with "
+                       "--conf cache:always.",
+                       lost_calls,
+                       CUA_DURATION((uint64_t)((double)churn->driver_ns * (double)lost_calls /
+                                               (double)calls)));
 }
 
 static void print_spill(const cua_page *page, use one, bool among_processes)
@@ -191,7 +191,8 @@ void cli_epilogue_summary(const cua_summary *processes, size_t count, cua_text *
         }
     }
     if (!users) {
-        cua_text_puts(out, "cualloc: CUDA was started, but no allocation of GPU memory was seen.\n");
+        cua_text_puts(out,
+                      "cualloc: CUDA was started, but no allocation of GPU memory was seen.\n");
         return;
     }
 

@@ -1,0 +1,91 @@
+#include "monitor/live.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/server.h"
+#include "base/units.h"
+#include "format/dump.h"
+#include "monitor/summary.h"
+
+enum {
+    /* After a dump the thread rests this many times as long as it worked, so that viewers, however
+     * many, cannot take much of a core or of the pools' locks. */
+    REST_FACTOR = 10,
+    LONGEST_REST_MS = 2000,
+    EXIT_WAIT_S = 5,
+};
+
+static pthread_mutex_t surveying = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool stopped;
+
+cua_status cua_live_snapshot(cua_snapshot *snapshot)
+{
+    cua_snapshot_init(snapshot);
+    pthread_mutex_lock(&surveying);
+    cua_status status = stopped ? CUA_UNSUPPORTED : cua_monitor_snapshot(snapshot, "live");
+    pthread_mutex_unlock(&surveying);
+    return status;
+}
+
+void cua_live_stop(void)
+{
+    stopped = true;
+    struct timespec deadline = {.tv_sec = time(NULL) + EXIT_WAIT_S};
+    if (pthread_mutex_timedlock(&surveying, &deadline) == 0)
+        pthread_mutex_unlock(&surveying);
+}
+
+static void answer(const cua_socket *client, const void *data, uint64_t bytes)
+{
+    if (cua_socket_send(client, &bytes, sizeof bytes))
+        cua_socket_send(client, data, bytes);
+}
+
+/* The text is complete and every lock is dropped before the first byte is sent, so a viewer that
+ * stops reading holds up this thread alone. */
+static void answer_with_dump(const cua_socket *client)
+{
+    uint64_t start_ns = cua_now_ns();
+    cua_snapshot snapshot;
+    cua_text text = {0};
+    if (cua_live_snapshot(&snapshot) == CUA_OK)
+        cua_dump_render(&snapshot, &text);
+    cua_snapshot_destroy(&snapshot);
+    uint64_t work_ns = cua_now_ns() - start_ns;
+
+    if (text.length && !text.failed)
+        answer(client, text.data, text.length);
+    cua_text_destroy(&text);
+    poll(NULL, 0, (int)cua_min(REST_FACTOR * work_ns / CUA_NS_PER_MS, LONGEST_REST_MS));
+}
+
+static void serve(const cua_socket *client, void *user)
+{
+    (void)user;
+    char request;
+    if (!cua_socket_receive(client, &request, 1))
+        return;
+    if (request == CUA_LIVE_DUMP) {
+        answer_with_dump(client);
+    } else if (request == CUA_LIVE_TOTALS) {
+        cua_summary summary = {0};
+        cua_summary_fill(&summary);
+        answer(client, &summary, sizeof summary);
+    }
+}
+
+void cua_live_start(void)
+{
+    int saved_errno = errno;
+    char name[CUA_SERVER_NAME_BYTES];
+    snprintf(name, sizeof name, CUA_LIVE_PREFIX "%d/%" PRIx64, geteuid(), getpid(), cua_epoch_ns());
+    cua_server_start(name, "cualloc-live", serve, NULL);
+    errno = saved_errno;
+}
