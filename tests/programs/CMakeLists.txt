@@ -30,3 +30,5 @@ foreach(source ${sources})
         target_link_libraries(${target} PRIVATE sim_cudart sim_cuda)
     endif()
 endforeach()
+
+target_link_libraries(program_libcualloc_probe_nocuda PRIVATE cua_capture)

@@ -1,0 +1,42 @@
+"""Python frames agree with sys._getframe, on this interpreter and on $CUALLOC_TEST_PYTHONS."""
+
+import os
+import sys
+
+import pytest
+
+from harness import PROGRAMS, ROOT
+
+PROBE = PROGRAMS / "libcualloc_probe_nocuda.so"
+PATHS = filter(None, os.environ.get("CUALLOC_TEST_PYTHONS", "").split(":"))
+OTHER_PYTHONS = [pytest.param(path, marks=pytest.mark.extended) for path in PATHS]
+
+
+@pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "every_kind_of_frame",
+        "names_in_any_script",
+        "long_functions_and_far_jumps",
+        "reused_code_addresses",
+        "equal_lines_are_one_stack",
+        "under_a_tracer",
+        "while_other_threads_work",
+        "the_users_line_is_found_beyond_the_depth",
+        "native_frames_end_at_the_interpreter",
+        "a_thread_without_frames_is_labelled",
+        "the_innermost_module_is_the_receiver",
+        "a_capture_after_shutdown_is_harmless",
+    ],
+)
+def test_frames_are_right(run, python, check):
+    result = run(python, ROOT / "tests/programs/python_frames.py", PROBE, check, preload=[PROBE])
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("python", OTHER_PYTHONS)
+def test_layout_table_matches_the_headers(run, python):
+    rows = run(sys.executable, ROOT / "tools/python_layouts.py", python).stdout.split("\n", 1)[1]
+    assert ".minor=" in rows
+    assert rows in (ROOT / "src/capture/python_layouts.inc").read_text()

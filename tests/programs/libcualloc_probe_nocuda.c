@@ -1,0 +1,50 @@
+/* The capture layer alone, for tests that need no GPU. Its name keeps its own frames out of stacks. */
+#include "base/json.h"
+#include "capture/stack.h"
+
+unsigned probe_native(unsigned depth);
+unsigned probe_tensor(unsigned depth);
+uint64_t probe_receiver(void);
+const char *probe_describe(unsigned id);
+
+unsigned probe_native(unsigned depth)
+{
+    return cua_stack_capture(depth);
+}
+
+unsigned probe_tensor(unsigned depth)
+{
+    return cua_stack_capture_tensor(depth);
+}
+
+uint64_t probe_receiver(void)
+{
+    return cua_stack_receiver();
+}
+
+/* The frames as JSON, valid until the next call. One thread at a time may call it. */
+const char *probe_describe(unsigned id)
+{
+    static const char *const kinds[] = {"native", "python", "label"};
+    static cua_symbols *symbols;
+    static cua_text out;
+    symbols = symbols ? symbols : cua_symbols_open();
+    cua_arena arena = {0};
+    cua_stack stack = cua_symbols_resolve(symbols, id, &arena);
+    cua_text_clear(&out);
+    cua_json json = {.out = &out};
+    cua_json_array(&json, NULL);
+    for (const cua_frame *frame = stack.frames; stack.frame_count--; frame++) {
+        cua_json_object(&json, NULL);
+        cua_json_string(&json, "kind", kinds[frame->kind]);
+        cua_json_string(&json, "function", frame->function);
+        cua_json_string(&json, "file", frame->file);
+        cua_json_uint(&json, "line", frame->line);
+        cua_json_string(&json, "module", frame->module);
+        cua_json_bool(&json, "library", frame->library);
+        cua_json_end_object(&json);
+    }
+    cua_json_end_array(&json);
+    cua_arena_destroy(&arena);
+    return cua_text_string(&out);
+}
