@@ -2,6 +2,7 @@
 
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/cualloc/main\\.c$")
@@ -9,7 +10,8 @@ get_property(layers GLOBAL PROPERTY CUA_LAYERS)
 list(REMOVE_ITEM layers cua_runtime)
 add_library(cua_cli STATIC ${sources})
 target_include_directories(cua_cli PUBLIC ${PROJECT_SOURCE_DIR}/tools)
-target_link_libraries(cua_cli PUBLIC ${layers} cuda_headers PkgConfig::JANSSON PkgConfig::NCURSES)
+target_link_libraries(cua_cli PUBLIC ${layers} cuda_headers PkgConfig::JANSSON PkgConfig::NCURSES
+                                     PkgConfig::ZLIB)
 set_property(GLOBAL APPEND PROPERTY CUA_LAYERS cua_cli)
 
 add_executable(cualloc_cli main.c)

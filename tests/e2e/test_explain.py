@@ -1,0 +1,295 @@
+"""`cualloc explain` on the messages of real programs, as logs hold them."""
+
+import gzip
+import json
+import lzma
+import re
+import resource
+import textwrap
+
+import pytest
+
+from harness import DATA, SANITIZE
+
+MIB, GIB = 2**20, 2**30
+
+
+def read_cases():
+    escapes = {"\\": "\\", "n": "\n", "r": "\r", "t": "\t"}
+
+    def decode(field):
+        return re.sub(r"\\(x..|.)", lambda m: escapes.get(m[1]) or chr(int(m[1][1:], 16)), field)
+
+    text = gzip.decompress((DATA / "cases/oom-cases.tsv.gz").read_bytes()).decode()
+    (_, *keys, _), *rows = (row.split("\t") for row in text.rstrip("\n").split("\n"))
+    for line, *sizes, cause in rows:
+        figures = {key: int(size) if size else None for key, size in zip(keys, sizes)}
+        yield decode(line), {**figures, "cause": cause}
+
+
+CASES = list(read_cases())
+
+
+def pytorch(tried="2.00 GiB", gpu=0, free="1.00 GiB", live="76.00 GiB"):
+    return (
+        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {tried}. GPU {gpu} has a "
+        f"total capacity of 80.00 GiB of which {free} is free. Including non-PyTorch memory, this "
+        f"process has 78.90 GiB memory in use. Of the allocated memory {live} is allocated by "
+        "PyTorch, and 512.00 MiB is reserved by PyTorch but unallocated."
+    )
+
+
+@pytest.fixture
+def explain(cli, tmp_path):
+    def explain(log):
+        (tmp_path / "log").write_bytes(log if isinstance(log, bytes) else log.encode())
+        return json.loads(cli("explain", "--json", "log").stdout)
+
+    return explain
+
+
+def assert_one(findings, expected, log):
+    assert len(findings) == 1, log
+    assert {key: findings[0][key] for key in expected} == pytest.approx(expected, abs=1), log
+    assert findings[0]["why"] and findings[0]["advice"]
+
+
+def wrap(text, width):
+    options = {"break_long_words": False, "break_on_hyphens": False}
+    return [part for line in text.splitlines() for part in textwrap.wrap(line, width, **options)]
+
+
+def cut(text, width):
+    return [
+        line[at : at + width] for line in text.splitlines() for at in range(0, len(line), width)
+    ]
+
+
+def prefixed(prefix, lines):
+    return "".join(f"{prefix.format(n=n + 8)}{line}\n" for n, line in enumerate(lines))
+
+
+DISGUISES = {
+    "plain": lambda log: log,
+    "crlf": lambda log: log.replace("\n", "\r\n") + "\r\n",
+    "cr": lambda log: log.replace("\n", "\r"),
+    "bom": lambda log: "\ufeff" + log,
+    "utf16": lambda log: log.encode("utf-16"),
+    "gzip": lambda log: gzip.compress(log.encode()),
+    "upper": lambda log: log if log.startswith("{") else log.upper(),
+    "among_noise": lambda log: "step 1 memory: 7 GiB\n" * 9 + log + "\n2026-01-02 done 5 B\n" * 9,
+    "after_progress_bar": lambda log: " 12%|██   | 3/25\r 16%|███  | 4/25 [00:09, 2it/s]" + log,
+    "coloured": lambda log: re.sub(r"\b(\d+\.\d+|out)\b", "\x1b[1;36m\\1\x1b[0m", log),
+    "json": lambda log: json.dumps({"message": json.dumps("\x1b[31m" + log)}),
+    "docker": lambda log: "\n".join(
+        json.dumps({"log": line + "\n", "stream": "stderr"}) for line in wrap(log, 70)
+    ),
+    "boxed": lambda log: "".join(f"│ {line:<76} │\n" for line in wrap(log, 76)),
+    "ranked": lambda log: prefixed("[rank7]: ", wrap(log, 60)),
+    "srun": lambda log: prefixed(" 12: ", wrap(log, 72)),
+    "timed": lambda log: prefixed("2026-03-14T09:26:{n:02}.5Z ", wrap(log, 50)),
+    "vllm": lambda log: prefixed("(Worker pid=9) ERROR 03-14 09:26:{n} [a.py:1] ", wrap(log, 64)),
+    "quoted": lambda log: prefixed("> ", wrap(log, 66)),
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_every_case_gives_its_figures_and_cause(explain, disguise):
+    for text, expected in CASES:
+        log = DISGUISES[disguise](text)
+        assert_one(explain(log), expected, log)
+
+
+@pytest.mark.parametrize("width", [37, 61, 79, 80, 100])
+@pytest.mark.parametrize("breaker", [wrap, cut])
+def test_lines_may_break_anywhere(explain, breaker, width):
+    for text, expected in CASES:
+        log = "\n".join(breaker(text, width))
+        assert_one(explain(log), expected, log)
+
+
+OTHER_MESSAGES = [
+    (
+        "ResourceExhaustedError: OOM when allocating tensor with shape[64,128,56,56] and type half "
+        "on /job:localhost/replica:0/task:0/device:GPU:0 by allocator GPU_0_bfc [Op:Conv2D]",
+        {"tried_bytes": 64 * 128 * 56 * 56 * 2},
+    ),
+    (
+        "E cuda_driver.cc:828] failed to allocate 7.45G (8000000000 bytes) from device: "
+        "CUDA_ERROR_OUT_OF_MEMORY: out of memory",
+        {"tried_bytes": 8 * 10**9},
+    ),
+    (
+        "RESOURCE_EXHAUSTED: Failed to allocate request for 48.00MiB (50331648B) on device "
+        "ordinal 3",
+        {"tried_bytes": 48 * MIB, "device": 3},
+    ),
+    (
+        "gpu_async_0 cuMemAllocAsync failed to allocate 9000 bytes: CUDA_ERROR_OUT_OF_MEMORY: out "
+        "of memory\n Reported by CUDA: Free memory/Total memory: 1000/8000\n",
+        {"tried_bytes": 9000, "free_bytes": 1000, "total_bytes": 8000, "cause": "oversize"},
+    ),
+    (
+        "Memory allocation error on worker 0: std::bad_alloc: cudaErrorMemoryAllocation: out of "
+        "memory\n- Free memory: 9000000000\n- Requested memory: 5000\n2026-01-01 Bye",
+        {"tried_bytes": 5000, "free_bytes": 9 * 10**9, "cause": "refused"},
+    ),
+    (
+        "MemoryError: std::bad_alloc: out_of_memory: CUDA error (failed to allocate 640 bytes) at: "
+        "/rmm/cuda_memory_resource.hpp:62: cudaErrorMemoryAllocation out of memory",
+        {"tried_bytes": 640, "source": "RMM"},
+    ),
+    (
+        "OutOfMemoryError: out of memory to allocate 512 bytes (total 2048 bytes)",
+        {"tried_bytes": 512},
+    ),
+    (
+        "Out of memory error on GPU 1. Cannot allocate 96.000000MB memory on GPU 1, 5.500000GB "
+        "memory has been allocated and available memory is only 32.000000MB.",
+        {"tried_bytes": 96 * MIB, "free_bytes": 32 * MIB, "device": 1},
+    ),
+    ("BFCArena: Failed to allocate memory for requested buffer of size 77\n9", {"tried_bytes": 77}),
+    ("Requested amount of GPU memory (4096 bytes) could not be allocated.", {"tried_bytes": 4096}),
+    (
+        "n:1:2 [0] alloc.h:1 NCCL WARN Cuda failure 2 'out of memory'\n\n"
+        "n:1:2 [0] alloc.h:9 NCCL WARN Failed to CUDA calloc async 608 bytes",
+        {"tried_bytes": 608},
+    ),
+    (
+        "[W CUDACachingAllocator.cpp:1] memory allocation failed with OOM on device 2 while trying "
+        "to allocate 4096 bytes (free: 1024, total: 8192).",
+        {"tried_bytes": 4096, "free_bytes": 1024, "cause": "benign"},
+    ),
+    (pytorch(tried="1,50 GiB"), {"tried_bytes": 1536 * MIB}),
+    (pytorch(tried="17179869183.99 GiB"), {"cause": "oversize"}),
+    (pytorch(gpu="\x05"), {"device": 5}),
+    ("RuntimeError: CUDA out of memory. Tried to allocate 17", {"tried_bytes": None}),
+    ("torch.OutOfMemoryError: Allocation on device ", {"cause": "unknown"}),
+    ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(h)`", {"source": "cuBLAS"}),
+    ("CudaAPIError: [2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY", {"count": 1}),
+]
+
+
+@pytest.mark.parametrize(("log", "expected"), OTHER_MESSAGES)
+def test_other_programs_and_releases_are_read(explain, log, expected):
+    assert_one(explain(log), expected, log)
+
+
+def test_talk_of_memory_is_no_failure(cli):
+    log = (
+        "    except torch.cuda.OutOfMemoryError:\n"
+        '        if "CUDA out of memory" in str(error):\n'
+        "java.lang.OutOfMemoryError: Java heap space\n"
+        "allocated 3.00 GiB; 2.00 GiB free; cudaMalloc retries: 0\n"
+    )
+    assert cli("explain", "--json", input=log).stdout == "[]\n"
+    assert cli("explain", "-", input=log).stdout == "No GPU out-of-memory message was found.\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.",
+        "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes.",
+        "OOM when allocating tensor with shape[9] and type float on /device:CPU:0 by allocator cpu",
+        "Allocator (gpu_host_bfc) ran out of memory trying to allocate 1.00GiB (rounded to 1)",
+    ],
+)
+def test_the_hosts_memory_is_not_taken_for_a_gpus(cli, explain, line):
+    assert explain(line) == []
+    assert "Line 2: the host's memory ran out" in cli("explain", input="start\n" + line).stdout
+
+
+def test_a_log_of_all_cases_finds_each_in_order(explain):
+    cases = [(text, expected) for text, expected in CASES if expected["tried_bytes"]]
+    found = explain("\n".join(text for text, _ in cases))
+    assert len(found) == len(cases)
+    for finding, (text, expected) in zip(found, cases):
+        assert_one([finding], expected, text)
+
+
+@pytest.mark.parametrize(
+    "label", ["[rank{}]: ", "{}: ", "[default{}]:", "[1,{}]<stderr>:", "[12:00 RANK={}] "]
+)
+def test_ranks_that_fail_alike_are_one_finding(cli, explain, label):
+    ranks = [3, 0, 1, 2, 7]
+    log = "".join(f"{label.format(r)}{pytorch(gpu=r, free=f'{900 + r}.00 MiB')}\n" for r in ranks)
+    (finding,) = explain(log)
+    assert (finding["ranks"], finding["count"]) == (sorted(ranks), 5)
+    assert (finding["line"], finding["last_line"], finding["free_bytes"]) == (1, 5, 903 * MIB)
+    assert "on ranks 0-3, 7, 5 times" in cli("explain", input=log).stdout
+
+
+def test_a_rank_that_fails_for_another_reason_stands_apart(explain):
+    log = f"[rank0]: {pytorch(live='9.00 GiB')}\n[rank1]: {pytorch()}\n[rank2]: {pytorch()}\n"
+    found = [(finding["cause"], finding["ranks"]) for finding in explain(log)]
+    assert found == [("same_process", [0]), ("full", [1, 2])]
+
+
+def test_interleaved_ranks_keep_their_own_figures(explain):
+    ranks = [wrap(pytorch(tried=f"{r + 2}.00 GiB", free=f"{r + 1}.00 MiB"), 50) for r in range(3)]
+    log = "".join(f"[rank{r}]: {line}\n" for row in zip(*ranks) for r, line in enumerate(row))
+    found = [(f["ranks"], f["tried_bytes"], f["free_bytes"], f["cause"]) for f in explain(log)]
+    assert found == [([r], (r + 2) * GIB, (r + 1) * MIB, "full") for r in range(3)]
+
+
+def test_a_cut_message_borrows_nothing_from_the_next(explain):
+    first, second = explain(pytorch(tried="3.00 GiB").split("0 has")[0] + pytorch())
+    assert (first["tried_bytes"], first["total_bytes"]) == (3 * GIB, None)
+    assert (second["tried_bytes"], second["total_bytes"]) == (2 * GIB, 80 * GIB)
+
+
+def test_the_table_adds_up_to_the_gpu_and_fits_the_screen(cli):
+    text = cli("explain", input=pytorch()).stdout
+    rows = re.findall(r"^  [a-z, ]+ (\S+) ([MG])iB$", text, re.M)
+    assert len(rows) == 5
+    assert sum(float(n) / (1024 if unit == "M" else 1) for n, unit in rows) == pytest.approx(
+        80, 1e-3
+    )
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_cuallocs_own_verdict_is_kept_and_joined_with_pytorchs_message(explain):
+    log = (
+        "cualloc: CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 80.00 GiB total capacity; "
+        "76.00 GiB already allocated; 1.00 GiB free; 76.50 GiB reserved in total by PyTorch)\n\n"
+        "Cause (leak): a.py:3 grows\n  at every step.\nTry: free \x07it.\n\nGPU 0  80.00 GiB\n"
+    )
+    expected = {"cause": "leak", "why": "a.py:3 grows at every step.", "advice": "free \\x07it."}
+    assert_one(explain(log + pytorch()), expected, log)
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers need more address space")
+def test_a_long_log_is_read_whole_in_little_memory(cli, tmp_path):
+    # An odd length makes the messages fall at every offset of the reader's window.
+    block = "step 100 loss 0.25 memory 7 GiB\n" * 31 + "\n".join(wrap(pytorch(), 80)) + "\n"
+    repeats = 60_000
+    varied = "".join(f"Failed to CUDA calloc {n * 512} bytes\n" for n in range(1, repeats))
+    (tmp_path / "log").write_text(block * repeats + "x" * 64 * MIB + "\n" + varied)
+
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (48 * MIB, 48 * MIB))
+
+    first, *rest = json.loads(cli("explain", "--json", "log", preexec_fn=limit_memory).stdout)
+    assert (first["count"], first["last_line"]) == (repeats, (repeats - 1) * block.count("\n") + 32)
+    assert sum(finding["count"] for finding in rest) == repeats - 1
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "is empty"),
+        (gzip.compress(pytorch().encode())[:-20], "truncated"),
+        (lzma.compress(repr(CASES).encode()), "not a text log"),
+    ],
+)
+def test_an_unreadable_log_gets_one_line(cli, tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "log").write_bytes(content)
+    result = cli("explain", "log", status=2)
+    assert cause in result.stderr and result.stderr.count("\n") == 1 and not result.stdout
+
+
+def test_a_folder_is_refused(cli):
+    assert "Is a directory" in cli("explain", ".", status=2).stderr

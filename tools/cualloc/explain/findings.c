@@ -1,0 +1,155 @@
+#include "cualloc/explain/findings.h"
+
+#include <string.h>
+
+#include "base/units.h"
+
+enum {
+    ALIKE_SHARE = 10,    /* figures are alike within a tenth */
+    REQUEST_BYTES = 256, /* TensorFlow prints one request both as asked and rounded to this */
+};
+
+static cua_figures figures_from(const log_format *format, const log_facts *facts)
+{
+    const uint64_t *bytes = facts->bytes;
+    cua_figures figures = {
+        .tried_bytes = bytes[LOG_TRIED],
+        .total_bytes = bytes[LOG_TOTAL],
+        .free_bytes = bytes[LOG_FREE],
+        .allocated_bytes = bytes[LOG_ALLOCATED],
+        .reserved_bytes = bytes[LOG_RESERVED],
+        .limit_bytes = bytes[LOG_LIMIT],
+        .process_bytes = bytes[LOG_THIS_PROCESS],
+        .benign = facts->benign || format->kind == LOG_BENIGN,
+        .enormous = facts->enormous,
+        .pytorch = !strcmp(format->source, "PyTorch") && !facts->own_pool,
+        .cualloc = facts->own_pool,
+    };
+    if (bytes[LOG_IDLE] != CUA_UNKNOWN && bytes[LOG_ALLOCATED] != CUA_UNKNOWN)
+        figures.reserved_bytes = bytes[LOG_ALLOCATED] + bytes[LOG_IDLE];
+    /* In a container PyTorch does not know its own pid on the host, and lists itself by number. */
+    if (figures.process_bytes == CUA_UNKNOWN && facts->numbered_processes == 1 &&
+        bytes[LOG_NUMBERED_PROCESS] >= figures.reserved_bytes)
+        figures.process_bytes = bytes[LOG_NUMBERED_PROCESS];
+    return figures;
+}
+
+static bool is_near(uint64_t a, uint64_t b)
+{
+    return cua_max(a, b) - cua_min(a, b) <= cua_max(a, b) / ALIKE_SHARE;
+}
+
+/* Under PyTorch, one failure is printed by cualloc, which knows more, and then by PyTorch. */
+static bool is_alike(const log_finding *old, const log_finding *new, bool has_verdict)
+{
+    return (old->cause == new->cause || has_verdict != (old->verdict != NULL)) &&
+           is_near(old->figures.allocated_bytes, new->figures.allocated_bytes) &&
+           is_near(old->figures.reserved_bytes, new->figures.reserved_bytes);
+}
+
+static uint64_t request_key(const log_finding *finding)
+{
+    const cua_figures *figures = &finding->figures;
+    if (figures->tried_bytes == CUA_UNKNOWN || finding->mixed)
+        return cua_hash(finding->mixed + 1, finding->source, strlen(finding->source));
+    uint64_t request[] = {cua_round_up(figures->tried_bytes, REQUEST_BYTES), figures->total_bytes};
+    return cua_hash(0, request, sizeof request);
+}
+
+static log_finding *find_alike(const log_findings *findings, const log_finding *new,
+                               bool has_verdict)
+{
+    log_finding *old = cua_map_get(&findings->by_request, request_key(new));
+    while (old && !(new->mixed ? old->cause == new->cause : is_alike(old, new, has_verdict)))
+        old = old->next_alike;
+    return old;
+}
+
+static log_finding *append(log_findings *findings, const log_finding *new)
+{
+    log_finding *added = cua_arena_alloc(&findings->arena, 1, sizeof *added);
+    if (!added || !cua_map_reserve(&findings->by_request)) {
+        findings->arena.failed = true;
+        return NULL;
+    }
+    *added = *new;
+    added->next_alike = cua_map_get(&findings->by_request, request_key(new));
+    cua_map_put(&findings->by_request, request_key(new), added);
+    *(findings->last ? &findings->last->next : &findings->first) = added;
+    findings->last = added;
+    findings->count++;
+    return added;
+}
+
+static void add_rank(log_findings *findings, log_finding *finding, uint32_t rank)
+{
+    size_t low = 0, count = finding->rank_count;
+    for (size_t high = count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (finding->ranks[middle] == rank)
+            return;
+        if (finding->ranks[middle] < rank)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    uint32_t *ranks = cua_arena_extend(&findings->arena, finding->ranks, count, sizeof *ranks);
+    if (!ranks)
+        return;
+    memmove(ranks + low + 1, ranks + low, (count - low) * sizeof *ranks);
+    ranks[low] = rank;
+    finding->ranks = ranks;
+    finding->rank_count++;
+    findings->rank_count++;
+}
+
+/* Copies wrapped text as one line. */
+static const char *keep(log_findings *findings, log_span span)
+{
+    char *kept = cua_arena_alloc(&findings->arena, span.length + 1, 1), *end = kept;
+    for (size_t i = 0; kept && i < span.length; i++) {
+        if (!strchr(" \n", span.start[i]))
+            *end++ = span.start[i];
+        else if (i + 1 < span.length && !strchr(" \n", span.start[i + 1]))
+            *end++ = ' ';
+    }
+    return kept ? kept : "";
+}
+
+void log_findings_add(log_findings *findings, const log_format *format, const log_facts *facts,
+                      uint64_t line, uint64_t rank)
+{
+    if (format->kind == LOG_HOST) {
+        findings->host_line = findings->host_line ? findings->host_line : line;
+        return;
+    }
+    bool has_verdict = facts->cause.length;
+    log_finding new = {.source = facts->own_pool ? "cualloc" : format->source,
+                       .figures = figures_from(format, facts),
+                       .device = facts->device,
+                       .line = line};
+    new.cause = cua_cause_judge(&new.figures);
+
+    log_finding *finding = find_alike(findings, &new, has_verdict);
+    if (!finding && findings->count >= LOG_MAX_FINDINGS) {
+        new.mixed = true;
+        finding = find_alike(findings, &new, has_verdict);
+    }
+    if (!finding && !(finding = append(findings, &new)))
+        return;
+    finding->count++;
+    finding->last_line = line;
+    if (rank != CUA_UNKNOWN && findings->rank_count < LOG_MAX_RANKS)
+        add_rank(findings, finding, (uint32_t)rank);
+    if (has_verdict && !finding->verdict && !finding->mixed) {
+        finding->verdict = keep(findings, facts->cause);
+        finding->why = keep(findings, facts->why);
+        finding->advice = keep(findings, facts->advice);
+    }
+}
+
+void log_findings_destroy(log_findings *findings)
+{
+    cua_map_destroy(&findings->by_request);
+    cua_arena_destroy(&findings->arena);
+}
