@@ -1,0 +1,32 @@
+# The simulated GPU: stand-ins for NVIDIA's libraries, under their own names.
+
+set(SIM_DIR ${PROJECT_BINARY_DIR}/lib/cualloc/sim)
+add_custom_target(sim)
+
+# sim_add_library(TARGET OUTPUT_NAME SOVERSION SOURCE...). -Bsymbolic keeps a stand-in's references
+# to its own functions from going to a preload that exports the same names.
+function(sim_add_library target name version)
+    add_library(${target} SHARED ${ARGN})
+    set(suffix .so)
+    if(version)
+        set(suffix .so.${version})
+    endif()
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX ${suffix}
+                          LIBRARY_OUTPUT_DIRECTORY ${SIM_DIR} BUILD_RPATH_USE_ORIGIN ON
+                          INSTALL_RPATH $ORIGIN)
+    target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/tools)
+    target_link_libraries(${target} PUBLIC cuda_headers ${CMAKE_DL_LIBS} PRIVATE cua_base)
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+    add_dependencies(sim ${target})
+    install(TARGETS ${target} LIBRARY DESTINATION lib/cualloc/sim)
+endfunction()
+
+file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c)
+sim_add_library(sim_cuda cuda 1 ${driver_sources})
+
+sim_add_library(sim_nvml nvidia-ml 1 nvml.c)
+target_link_libraries(sim_nvml PRIVATE sim_cuda)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cupti/CMakeLists.txt)
+    add_subdirectory(cupti)
+endif()

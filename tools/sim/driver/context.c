@@ -1,0 +1,360 @@
+/* Primary, own and green contexts, and peer access between them. */
+#include "sim/driver/memory.h"
+#include "sim/driver/work.h"
+
+#define API_VERSION 3020
+#define CONTEXT(at) CUA_CONTAINER(at, struct CUctx_st, link)
+
+static bool is_green(CUcontext context)
+{
+    return context->root != context;
+}
+
+static CUcontext new_context(CUdevice device)
+{
+    CUcontext context = sim_new(sizeof *context);
+    context->root = context;
+    context->device = device;
+    context->id = ++sim.last_id;
+    cua_list_append(&sim.contexts, &context->link);
+    return context;
+}
+
+static CUresult start(CUcontext context)
+{
+    uint64_t bytes = is_green(context) ? 0 : sim.context_bytes;
+    SIM_TRY(sim_charge(context->device, bytes));
+    context->charged_bytes = bytes;
+    context->launched = false;
+    context->peers = 0;
+    context->stuck = CUDA_SUCCESS;
+    context->legacy = sim_stream_new(context, CU_STREAM_DEFAULT);
+    context->gate = sim_stream_new(context, CU_STREAM_NON_BLOCKING);
+    context->alive = true;
+    sim.devices[context->device]->context_count++;
+    sim_notify((cualloc_sim_resource){
+        .kind = CUALLOC_SIM_CONTEXT, .created = true, .context = context, .bytes = bytes});
+    return CUDA_SUCCESS;
+}
+
+static void stop(CUcontext context)
+{
+    sim_wait_context(context, false);
+    if (!context->alive)
+        return;
+    context->alive = false;
+    sim_drop_streams(context);
+    sim_drop_events(context);
+    sim_drop_modules(context);
+    sim_drop_regions(context);
+    sim_refund(context->device, context->charged_bytes);
+    sim_device *card = sim.devices[context->device];
+    if (!--card->context_count) {
+        CUA_LIST_EACH (link, &sim.contexts)
+            CONTEXT(link)->peers &= ~(1U << context->device);
+    }
+    sim_notify((cualloc_sim_resource){
+        .kind = CUALLOC_SIM_CONTEXT, .context = context, .bytes = context->charged_bytes});
+}
+
+/* A primary context keeps its handle and its id through a reset, which is the harder case for a
+ * caller: nothing but the reset call itself tells that the memory has gone. */
+static CUresult find_primary(CUdevice device, CUcontext *context)
+{
+    SIM_TRY(sim_check_device(device));
+    sim_device *card = sim.devices[device];
+    if (!card->primary) {
+        card->primary = new_context(device);
+        card->primary->primary = true;
+    }
+    *context = card->primary;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_primary_retain(CUcontext *retained, CUdevice device)
+{
+    CUcontext context;
+    SIM_TRY(sim_require(retained));
+    SIM_TRY(find_primary(device, &context));
+    if (!context->alive)
+        SIM_TRY(start(context));
+    sim.devices[device]->primary_references++;
+    *retained = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_primary_release(CUdevice device)
+{
+    CUcontext context;
+    SIM_TRY(find_primary(device, &context));
+    if (!sim.devices[device]->primary_references)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (!--sim.devices[device]->primary_references)
+        stop(context);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_primary_reset(CUdevice device)
+{
+    CUcontext context;
+    SIM_TRY(find_primary(device, &context));
+    stop(context);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_primary_state(CUdevice device, unsigned *flags, int *active)
+{
+    CUcontext context;
+    SIM_TRY(sim_require(flags && active));
+    SIM_TRY(find_primary(device, &context));
+    *flags = context->flags;
+    *active = context->alive;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_primary_set_flags(CUdevice device, unsigned flags)
+{
+    CUcontext context;
+    SIM_TRY(find_primary(device, &context));
+    context->flags = flags;
+    return CUDA_SUCCESS;
+}
+
+static CUcontext recycle(CUdevice device)
+{
+    CUA_LIST_EACH (link, &sim.contexts) {
+        CUcontext context = CONTEXT(link);
+        if (!context->alive && !context->primary && !is_green(context) &&
+            context->device == device) {
+            context->id = ++sim.last_id;
+            return context;
+        }
+    }
+    return new_context(device);
+}
+
+CUresult sim_context_create(CUcontext *created, unsigned flags, CUdevice device)
+{
+    SIM_TRY(sim_require(created));
+    SIM_TRY(sim_check_device(device));
+    CUcontext context = sim.reuse ? recycle(device) : new_context(device);
+    context->flags = flags;
+    SIM_TRY(start(context));
+    *created = context;
+    return sim_context_push(context);
+}
+
+CUresult sim_context_create_v3(CUcontext *created, void *affinities, int count, unsigned flags,
+                               CUdevice device)
+{
+    return affinities && count ? CUDA_ERROR_NOT_SUPPORTED
+                               : sim_context_create(created, flags, device);
+}
+
+CUresult sim_context_create_v4(CUcontext *created, void *parameters, unsigned flags,
+                               CUdevice device)
+{
+    (void)parameters;
+    return sim_context_create(created, flags, device);
+}
+
+CUresult sim_context_destroy(CUcontext context)
+{
+    SIM_TRY(sim_require(context));
+    if (!context->alive || context->primary || is_green(context))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    stop(context);
+    return sim_self.current == context ? sim_context_pop(NULL) : CUDA_SUCCESS;
+}
+
+CUresult sim_context_push(CUcontext context)
+{
+    SIM_TRY(sim_require(context && sim_self.depth < SIM_CONTEXT_STACK_DEPTH));
+    sim_self.pushed[sim_self.depth++] = sim_self.current;
+    sim_self.current = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_pop(CUcontext *popped)
+{
+    if (!sim_self.current)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (popped)
+        *popped = sim_self.current;
+    sim_self.current = sim_self.depth ? sim_self.pushed[--sim_self.depth] : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_set(CUcontext context)
+{
+    if (context)
+        sim_self.current = context;
+    else
+        sim_context_pop(NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_get(CUcontext *context)
+{
+    SIM_TRY(sim_require(context));
+    *context = sim_self.current;
+    return CUDA_SUCCESS;
+}
+
+static CUresult find_for_query(CUcontext *context, const void *answer)
+{
+    SIM_TRY(sim_require(answer));
+    if (!*context)
+        *context = sim_self.current;
+    return sim_check_alive(*context);
+}
+
+CUresult sim_context_device(CUdevice *device, CUcontext context)
+{
+    SIM_TRY(find_for_query(&context, device));
+    *device = context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_current_device(CUdevice *device)
+{
+    return sim_context_device(device, NULL);
+}
+
+CUresult sim_context_id(CUcontext context, unsigned long long *id)
+{
+    SIM_TRY(find_for_query(&context, id));
+    *id = context->id;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_api_version(CUcontext context, unsigned *version)
+{
+    SIM_TRY(find_for_query(&context, version));
+    *version = API_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_flags(unsigned *flags)
+{
+    SIM_TRY(sim_require(flags));
+    *flags = sim_self.current->flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_set_flags(unsigned flags)
+{
+    sim_self.current->flags = flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_synchronize(CUcontext context)
+{
+    if (!context)
+        context = sim_self.current;
+    SIM_TRY(sim_check_alive(context));
+    if (context->root->activity) {
+        sim_lock();
+        CUresult refusal = sim_check_context_fence(context);
+        if (!refusal)
+            sim_wait_context(context, false);
+        sim_unlock();
+        SIM_TRY(refusal);
+    }
+    return context->root->stuck;
+}
+
+CUresult sim_peer_enable(CUcontext peer, unsigned flags)
+{
+    CUcontext context = sim_self.current->root;
+    SIM_TRY(sim_require(!flags));
+    SIM_TRY(sim_check_alive(peer));
+    if (peer->device == context->device)
+        return CUDA_ERROR_INVALID_DEVICE;
+    if (context->peers & 1U << peer->device)
+        return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    context->peers |= 1U << peer->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_peer_disable(CUcontext peer)
+{
+    CUcontext context = sim_self.current->root;
+    SIM_TRY(sim_check_alive(peer));
+    if (!(context->peers & 1U << peer->device))
+        return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+    sim_wait_context(context, false);
+    context->peers &= ~(1U << peer->device);
+    return CUDA_SUCCESS;
+}
+
+/* CUdevResource, which headers before 12.4 lack. */
+enum {
+    RESOURCE_SMS = 1
+};
+typedef struct {
+    int type;
+    unsigned char internal[92];
+    unsigned sm_count;
+    unsigned char more[44];
+} resource;
+
+CUresult sim_device_resource(CUdevice device, void *whole, int type)
+{
+    SIM_TRY(sim_check_device(device));
+    SIM_TRY(sim_require(whole && type == RESOURCE_SMS));
+    *(resource *)whole = (resource){.type = type, .sm_count = SIM_SM_COUNT};
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_resource_split(void *groups, unsigned *count, const void *whole, void *rest,
+                            unsigned flags, unsigned least)
+{
+    (void)flags;
+    SIM_TRY(sim_require(count && whole));
+    unsigned available = ((const resource *)whole)->sm_count, each = least ? least : 1;
+    *count = groups ? (unsigned)cua_min(*count, available / each) : available / each;
+    for (unsigned i = 0; groups && i < *count; i++)
+        ((resource *)groups)[i] = (resource){.type = RESOURCE_SMS, .sm_count = each};
+    if (rest)
+        *(resource *)rest = (resource){.type = RESOURCE_SMS, .sm_count = available - *count * each};
+    return CUDA_SUCCESS;
+}
+
+/* No SM is ever busy here, so a descriptor has nothing to hold. */
+CUresult sim_resource_describe(void **descriptor, void *resources, unsigned count)
+{
+    SIM_TRY(sim_require(descriptor && resources && count));
+    *descriptor = resources;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_green_create(CUcontext *green, void *descriptor, CUdevice device, unsigned flags)
+{
+    CUcontext primary;
+    SIM_TRY(sim_require(green && descriptor && flags));
+    SIM_TRY(sim_primary_retain(&primary, device));
+    *green = new_context(device);
+    (*green)->root = primary;
+    return start(*green);
+}
+
+static CUresult check_green(CUcontext green)
+{
+    return green && is_green(green) && green->alive ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult sim_green_destroy(CUcontext green)
+{
+    SIM_TRY(check_green(green));
+    stop(green);
+    return sim_primary_release(green->device);
+}
+
+CUresult sim_green_context(CUcontext *context, CUcontext green)
+{
+    SIM_TRY(sim_require(context));
+    SIM_TRY(check_green(green));
+    *context = green;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,181 @@
+/* Copies and fills. The host waits for one only where CUDA promises that it does: when the data
+ * ends in pageable memory, or a synchronous call has host memory at either end. */
+#include <string.h>
+
+#include "sim/driver/memory.h"
+#include "sim/driver/work.h"
+
+/* Larger uploads from pageable memory wait for the stream, as the staging buffer is this small. */
+#define STAGING_BYTES (64 * CUA_KIB)
+
+typedef struct {
+    sim_place to, from;
+    uint64_t bytes;
+    bool staged; /* the source's bytes follow */
+} transfer;
+
+static bool run_transfer(const void *data)
+{
+    const transfer *copy = data;
+    sim_place from = copy->staged ? (sim_place){(uintptr_t)(copy + 1), true} : copy->from;
+    sim_copy_bytes(copy->to, from, copy->bytes);
+    return true;
+}
+
+/* Clears *on_device unless the address is a device's. */
+static CUresult locate(uint64_t address, uint64_t bytes, CUdevice device, bool writing,
+                       sim_place *place, bool *on_device)
+{
+    const sim_region *region = sim_region_at(address);
+    *place = (sim_place){address, !region && address && !sim_is_device_address(address)};
+    *on_device &= region && !sim_host_addressed(region);
+    return sim_require(place->pageable || sim_range_usable(address, bytes, device, writing));
+}
+
+typedef struct {
+    uint64_t to, from, bytes;
+    CUcontext to_context, from_context; /* NULL for the stream's */
+    bool synchronous;
+} request;
+
+static CUresult copy(request asked, CUstream stream)
+{
+    SIM_TRY(sim_stream_open(&stream));
+    if (!asked.bytes)
+        return CUDA_SUCCESS;
+    CUcontext context = stream->context;
+    CUdevice to_device = (asked.to_context ? asked.to_context : context)->device;
+    CUdevice from_device = (asked.from_context ? asked.from_context : context)->device;
+    transfer job = {.bytes = asked.bytes};
+    bool on_device = true;
+    SIM_TRY(locate(asked.to, asked.bytes, to_device, true, &job.to, &on_device));
+    SIM_TRY(locate(asked.from, asked.bytes, from_device, false, &job.from, &on_device));
+    if (stream->capture && asked.synchronous)
+        return sim_capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+
+    job.staged = job.from.pageable && !job.to.pageable && job.bytes <= STAGING_BYTES &&
+                 !asked.synchronous && !stream->capture;
+    bool waits =
+        asked.synchronous ? !on_device : (job.to.pageable || job.from.pageable) && !job.staged;
+    waits &= !stream->capture;
+    sim_work *work =
+        sim_work_new(run_transfer, false, NULL, sizeof job + (job.staged ? job.bytes : 0));
+    memcpy(work->data, &job, sizeof job);
+    if (job.staged)
+        memcpy(work->data + sizeof job, sim_host_pointer(asked.from), job.bytes);
+    sim_submit(stream, work);
+    if (!waits)
+        return CUDA_SUCCESS;
+    sim_wait((sim_mark){stream, stream->issued});
+    return sim_check_context(context);
+}
+
+CUresult sim_copy(CUdeviceptr to, CUdeviceptr from, size_t bytes)
+{
+    return copy((request){.to = to, .from = from, .bytes = bytes, .synchronous = true}, NULL);
+}
+
+CUresult sim_copy_async(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    return copy((request){.to = to, .from = from, .bytes = bytes}, stream);
+}
+
+CUresult sim_copy_in(CUdeviceptr to, const void *from, size_t bytes)
+{
+    SIM_TRY(sim_require(!bytes || sim_region_at(to)));
+    return sim_copy(to, (uintptr_t)from, bytes);
+}
+
+CUresult sim_copy_in_async(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
+{
+    SIM_TRY(sim_require(!bytes || sim_region_at(to)));
+    return sim_copy_async(to, (uintptr_t)from, bytes, stream);
+}
+
+CUresult sim_copy_out(void *to, CUdeviceptr from, size_t bytes)
+{
+    SIM_TRY(sim_require(!bytes || sim_region_at(from)));
+    return sim_copy((uintptr_t)to, from, bytes);
+}
+
+CUresult sim_copy_out_async(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    SIM_TRY(sim_require(!bytes || sim_region_at(from)));
+    return sim_copy_async((uintptr_t)to, from, bytes, stream);
+}
+
+CUresult sim_copy_peer_async(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                             CUcontext from_context, size_t bytes, CUstream stream)
+{
+    SIM_TRY(sim_check_alive(to_context));
+    SIM_TRY(sim_check_alive(from_context));
+    return copy((request){to, from, bytes, to_context, from_context, false}, stream);
+}
+
+/* It is ordered against the default streams of both contexts, but the host does not wait. */
+CUresult sim_copy_peer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                       CUcontext from_context, size_t bytes)
+{
+    CUstream stream = NULL;
+    SIM_TRY(sim_check_alive(to_context));
+    SIM_TRY(sim_check_alive(from_context));
+    SIM_TRY(sim_stream_open(&stream));
+    sim_queue_wait(stream, sim_stream_end(to_context->legacy));
+    sim_queue_wait(stream, sim_stream_end(from_context->legacy));
+    SIM_TRY(copy((request){to, from, bytes, to_context, from_context, true}, stream));
+    sim_queue_wait(to_context->legacy, (sim_mark){stream, stream->issued});
+    sim_queue_wait(from_context->legacy, (sim_mark){stream, stream->issued});
+    return CUDA_SUCCESS;
+}
+
+typedef struct {
+    uint64_t to, bytes;
+    uint32_t pattern;
+} filling;
+
+static bool run_filling(const void *data)
+{
+    const filling *fill = data;
+    sim_fill_bytes(fill->to, fill->pattern, fill->bytes);
+    return true;
+}
+
+static CUresult fill(filling job, CUstream stream, bool synchronous)
+{
+    SIM_TRY(sim_stream_open(&stream));
+    if (!job.bytes)
+        return CUDA_SUCCESS;
+    SIM_TRY(sim_require(sim_range_usable(job.to, job.bytes, stream->context->device, true)));
+    bool waits = synchronous && !stream->capture && sim_host_addressed(sim_region_at(job.to));
+    sim_submit(stream, sim_work_new(run_filling, false, &job, sizeof job));
+    if (waits)
+        sim_wait((sim_mark){stream, stream->issued});
+    return CUDA_SUCCESS;
+}
+
+static CUresult fill_words(CUdeviceptr to, unsigned value, size_t count, CUstream stream,
+                           bool synchronous)
+{
+    SIM_TRY(sim_require(to % sizeof value == 0 && count <= SIZE_MAX / sizeof value));
+    return fill((filling){to, count * sizeof value, value}, stream, synchronous);
+}
+
+CUresult sim_set8(CUdeviceptr to, unsigned char value, size_t count)
+{
+    return fill((filling){to, count, SIM_EVERY_BYTE(value)}, NULL, true);
+}
+
+CUresult sim_set8_async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)
+{
+    return fill((filling){to, count, SIM_EVERY_BYTE(value)}, stream, false);
+}
+
+CUresult sim_set32(CUdeviceptr to, unsigned value, size_t count)
+{
+    return fill_words(to, value, count, NULL, true);
+}
+
+CUresult sim_set32_async(CUdeviceptr to, unsigned value, size_t count, CUstream stream)
+{
+    return fill_words(to, value, count, stream, false);
+}

@@ -1,0 +1,216 @@
+/* What the driver says of itself and of its devices: each is modelled on an A100. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "sim/driver/machine.h"
+#include "sim/errors.h"
+
+#define DEVICE_NAME "cualloc simulated GPU"
+#define FIRST_PCI_BUS 1
+
+static const struct {
+    CUresult code;
+    const char *name, *text;
+} errors[] = {
+#define X(driver, runtime, text) {driver, #driver, text},
+    SIM_ERRORS(X)
+#undef X
+};
+
+static CUresult describe_error(CUresult code, bool by_name, const char **text)
+{
+    SIM_TRY(sim_require(text));
+    *text = NULL;
+    for (size_t i = 0; i < CUA_COUNT(errors); i++) {
+        if (errors[i].code == code)
+            *text = by_name ? errors[i].name : errors[i].text;
+    }
+    return sim_require(*text);
+}
+
+CUresult sim_error_name(CUresult code, const char **name)
+{
+    return describe_error(code, true, name);
+}
+
+CUresult sim_error_string(CUresult code, const char **text)
+{
+    return describe_error(code, false, text);
+}
+
+CUresult sim_driver_version(int *version)
+{
+    SIM_TRY(sim_require(version));
+    *version = sim.version;
+    return CUDA_SUCCESS;
+}
+
+/* The tables are private to NVIDIA, so its own runtime cannot start here. */
+CUresult sim_export_table(const void **table, const CUuuid *id)
+{
+    SIM_TRY(sim_require(table && id));
+    *table = NULL;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static CUresult check_query(const void *answer, CUdevice device)
+{
+    SIM_TRY(sim_require(answer));
+    return sim_check_device(device);
+}
+
+CUresult sim_device_get(CUdevice *device, int ordinal)
+{
+    SIM_TRY(check_query(device, ordinal));
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_count(int *count)
+{
+    SIM_TRY(sim_require(count));
+    *count = (int)sim.device_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_name(char *name, int size, CUdevice device)
+{
+    SIM_TRY(check_query(size > 0 ? name : NULL, device));
+    snprintf(name, (size_t)size, DEVICE_NAME);
+    return CUDA_SUCCESS;
+}
+
+static CUuuid uuid_of(unsigned card)
+{
+    CUuuid uuid = {"cualloc-sim-gpu"};
+    uuid.bytes[sizeof uuid.bytes - 1] = (char)card;
+    return uuid;
+}
+
+CUresult sim_device_uuid(CUuuid *uuid, CUdevice device)
+{
+    SIM_TRY(check_query(uuid, device));
+    *uuid = uuid_of(sim.devices[device]->index);
+    return CUDA_SUCCESS;
+}
+
+static void format_bus_id(char *text, size_t size, unsigned card)
+{
+    snprintf(text, size, "0000:%02X:00.0", (unsigned char)(FIRST_PCI_BUS + card));
+}
+
+CUresult sim_device_bus_id(char *text, int size, CUdevice device)
+{
+    SIM_TRY(check_query(size > 0 ? text : NULL, device));
+    format_bus_id(text, (size_t)size, sim.devices[device]->index);
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_total(size_t *bytes, CUdevice device)
+{
+    SIM_TRY(check_query(bytes, device));
+    *bytes = sim.device_bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_device_has_peer(int *possible, CUdevice device, CUdevice peer)
+{
+    SIM_TRY(check_query(possible, device));
+    SIM_TRY(sim_check_device(peer));
+    *possible = device != peer;
+    return CUDA_SUCCESS;
+}
+
+/* Attributes that are not listed are 0. */
+#define AT(name) [CU_DEVICE_ATTRIBUTE_##name]
+static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
+    AT(MAX_THREADS_PER_BLOCK) = 1024,
+    AT(MAX_BLOCK_DIM_X) = 1024,
+    AT(MAX_BLOCK_DIM_Y) = 1024,
+    AT(MAX_BLOCK_DIM_Z) = 64,
+    AT(MAX_GRID_DIM_X) = INT32_MAX,
+    AT(MAX_GRID_DIM_Y) = 65535,
+    AT(MAX_GRID_DIM_Z) = 65535,
+    AT(MAX_SHARED_MEMORY_PER_BLOCK) = 49152,
+    AT(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) = 166912,
+    AT(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) = 167936,
+    AT(TOTAL_CONSTANT_MEMORY) = 65536,
+    AT(WARP_SIZE) = 32,
+    AT(MAX_PITCH) = INT32_MAX,
+    AT(MAX_REGISTERS_PER_BLOCK) = 65536,
+    AT(MAX_REGISTERS_PER_MULTIPROCESSOR) = 65536,
+    AT(CLOCK_RATE) = 1410000,
+    AT(MEMORY_CLOCK_RATE) = 1215000,
+    AT(GLOBAL_MEMORY_BUS_WIDTH) = 5120,
+    AT(L2_CACHE_SIZE) = 41943040,
+    AT(TEXTURE_ALIGNMENT) = SIM_ALIGN_BYTES,
+    AT(TEXTURE_PITCH_ALIGNMENT) = 32,
+    AT(MULTIPROCESSOR_COUNT) = SIM_SM_COUNT,
+    AT(MAX_THREADS_PER_MULTIPROCESSOR) = 2048,
+    AT(MAX_BLOCKS_PER_MULTIPROCESSOR) = 32,
+    AT(COMPUTE_CAPABILITY_MAJOR) = 8,
+    AT(CAN_MAP_HOST_MEMORY) = 1,
+    AT(CONCURRENT_KERNELS) = 1,
+    AT(UNIFIED_ADDRESSING) = 1,
+    AT(STREAM_PRIORITIES_SUPPORTED) = 1,
+    AT(MANAGED_MEMORY) = 1,
+    AT(CONCURRENT_MANAGED_ACCESS) = 1,
+    AT(HOST_REGISTER_SUPPORTED) = 1,
+    AT(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) = 1,
+    AT(MEMORY_POOLS_SUPPORTED) = 1,
+};
+#undef AT
+
+CUresult sim_device_attribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    SIM_TRY(check_query(value, device));
+    SIM_TRY(sim_require(attribute > 0));
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+        *value = sim.vmm != SIM_VMM_OFF;
+        break;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        *value = FIRST_PCI_BUS + (int)sim.devices[device]->index;
+        break;
+    default:
+        *value = attribute < CU_DEVICE_ATTRIBUTE_MAX ? attributes[attribute] : 0;
+    }
+    return CUDA_SUCCESS;
+}
+
+static void format_uuid(char *text, unsigned card)
+{
+    CUuuid uuid = uuid_of(card);
+    text += sprintf(text, "GPU");
+    for (unsigned i = 0; i < sizeof uuid.bytes; i++) {
+        bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        text += sprintf(text, "%s%02x", starts_group ? "-" : "", (unsigned char)uuid.bytes[i]);
+    }
+}
+
+bool cualloc_sim_describe(unsigned index, cualloc_sim_card *described)
+{
+    sim_configure();
+    if (index >= sim.card_count)
+        return false;
+    *described = (cualloc_sim_card){
+        .name = DEVICE_NAME, .driver_version = sim.version, .total_bytes = sim.device_bytes};
+    format_bus_id(described->bus_id, sizeof described->bus_id, index);
+    format_uuid(described->uuid, index);
+
+    sim_lock();
+    const sim_device *card = &sim.cards[index];
+    described->used_bytes = card->held_bytes + card->neighbour_bytes;
+    described->process_count = card->neighbour_count;
+    memcpy(described->processes, card->neighbours, sizeof card->neighbours);
+    if (card->context_count || card->held_bytes) {
+        cualloc_sim_process *own = &described->processes[described->process_count++];
+        *own = (cualloc_sim_process){.pid = (unsigned)getpid(), .bytes = card->held_bytes};
+        snprintf(own->name, sizeof own->name, "%s", program_invocation_short_name);
+    }
+    sim_unlock();
+    return true;
+}
