@@ -18,7 +18,6 @@ function(sim_add_library target name version)
     target_link_libraries(${target} PUBLIC cuda_headers ${CMAKE_DL_LIBS} PRIVATE cua_base)
     target_link_options(${target} PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
     add_dependencies(sim ${target})
-    install(TARGETS ${target} LIBRARY DESTINATION lib/cualloc/sim)
 endfunction()
 
 file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c)
