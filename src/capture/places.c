@@ -30,8 +30,8 @@ static const cua_frame *add(uint64_t key, const cua_frame *wanted)
     return place;
 }
 
-const cua_frame *cua_place(cua_frame_kind kind, const char *function, const char *file,
-                           uint32_t line)
+const cua_frame *cua_places_intern(cua_frame_kind kind, const char *function, const char *file,
+                                   uint32_t line)
 {
     cua_frame wanted = {.kind = kind,
                         .function = function,

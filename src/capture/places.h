@@ -5,5 +5,5 @@
 #include "capture/stack.h"
 
 /* Copies its strings. Returns NULL without host memory or when the table is full. */
-const cua_frame *cua_place(cua_frame_kind kind, const char *function, const char *file,
-                           uint32_t line);
+const cua_frame *cua_places_intern(cua_frame_kind kind, const char *function, const char *file,
+                                   uint32_t line);

@@ -97,8 +97,8 @@ static cua_python_place make_place(const code_facts *facts, int line)
         .calls_module = strcmp(cua_text_string(&name), "_wrapped_call_impl") == 0,
     };
     if (!name.failed && !file.failed)
-        result.place = cua_place(CUA_FRAME_PYTHON, cua_text_string(&name), cua_text_string(&file),
-                                 (uint32_t)line);
+        result.place = cua_places_intern(CUA_FRAME_PYTHON, cua_text_string(&name),
+                                         cua_text_string(&file), (uint32_t)line);
     cua_text_destroy(&name);
     cua_text_destroy(&file);
     return result;

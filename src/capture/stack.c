@@ -74,7 +74,7 @@ static const cua_frame *thread_label(void)
         char name[THREAD_NAME_BYTES] = "", text[sizeof "thread " + THREAD_NAME_BYTES];
         prctl(PR_GET_NAME, name);
         (void)snprintf(text, sizeof text, "thread %s", name);
-        label = cua_place(CUA_FRAME_LABEL, text, "", 0);
+        label = cua_places_intern(CUA_FRAME_LABEL, text, "", 0);
     }
     return label;
 }
@@ -143,7 +143,7 @@ uint64_t cua_stack_receiver(void)
 
 cua_stack_id cua_stack_label(const char *label)
 {
-    const void *place = cua_place(CUA_FRAME_LABEL, label, "", 0);
+    const void *place = cua_places_intern(CUA_FRAME_LABEL, label, "", 0);
     return place ? intern((cua_stack_shape){.place_count = 1}, &place) : CUA_STACK_OVERFLOW;
 }
 
