@@ -107,7 +107,10 @@ void cua_ledger_tick(cua_ledger *ledger, uint64_t now_ns)
 static void end_step(cua_ledger *ledger)
 {
     ledger->steps++;
-    ledger->last_low_blocks = ledger->step_low_blocks;
+    ledger->record_low_blocks = cua_max(ledger->record_low_blocks, ledger->step_low_blocks);
+    /* If a step is only part of a true one, blocks come and go between them: only records count. */
+    ledger->last_low_blocks =
+        ledger->pace.inner ? ledger->record_low_blocks : ledger->step_low_blocks;
     ledger->last_high_bytes = ledger->step_high_bytes;
     ledger->step_low_blocks = cua_ledger_live_blocks(ledger);
     ledger->step_high_bytes = ledger->live_bytes;
@@ -122,6 +125,7 @@ void cua_ledger_mark_step(cua_ledger *ledger)
             ledger->sites[i].trend = (cua_trend){0};
         }
         ledger->steps = 0;
+        ledger->pace = (cua_pace){0};
         ledger->marked = true;
     }
     end_step(ledger);
@@ -163,9 +167,8 @@ static void prepare_change(const cua_ledger *ledger, cua_ledger_site *site)
 
 static void infer_step(cua_ledger *ledger, uint32_t index, cua_receiver receiver)
 {
-    cua_pace_event event = {index, receiver, ledger->steps, ledger->free_count,
-                            cua_ledger_live_blocks(ledger)};
-    if (cua_pace_note(&ledger->pace, &ledger->sites[index].beat, &event))
+    cua_moment now = {ledger->steps, ledger->alloc_count, ledger->free_count};
+    if (cua_pace_note(&ledger->pace, index, &ledger->sites[index].beat, receiver, now))
         end_step(ledger);
 }
 

@@ -52,7 +52,8 @@ typedef struct {
     uint64_t steps;
     bool marked; /* the program marks its steps, so none are inferred */
     cua_pace pace;
-    uint64_t step_low_blocks, step_high_bytes, last_low_blocks, last_high_bytes;
+    uint64_t step_low_blocks, last_low_blocks, record_low_blocks;
+    uint64_t step_high_bytes, last_high_bytes;
 
     cua_ledger_site *sites;
     uint32_t site_count, site_capacity;

@@ -1,45 +1,52 @@
 #include "ledger/pace.h"
 
 enum {
-    MOST_LAYERS = 256 /* a loop that turns more often than this between falls is an outer one */
+    MOST_LAYERS = 256, /* a loop that turns more often than this between falls is an outer one */
+    PAUSE_GAPS = 8,    /* a gap this many times the one before it is a pause between bursts */
 };
 
 static bool is_inner(const cua_beat *beat)
 {
-    return beat->falls * MOST_LAYERS > beat->turns;
+    return beat->falls * MOST_LAYERS > beat->turns || beat->paused_time * 3 > beat->busy_time;
 }
 
-/* For a site that has come round twice within what the present pace calls one step. */
-static bool takes_over(const cua_pace *pace, const cua_beat *beat)
+static void count_turn(cua_beat *beat, cua_moment now)
 {
-    if (!pace->site)
+    if (beat->turns++) {
+        uint64_t gap = now.allocs - beat->last.allocs;
+        bool paused = beat->gap && gap > beat->gap * PAUSE_GAPS;
+        *(paused ? &beat->paused_time : &beat->busy_time) += gap;
+        beat->gap = gap;
+        beat->falls += now.frees - beat->last.frees > gap;
+    }
+    beat->last = now;
+}
+
+/* For a site that has come round, within the present step if `again`. */
+static bool leads(const cua_pace *pace, uint32_t site, const cua_beat *beat, bool again)
+{
+    if (!pace->site || pace->site == site + 1)
         return true;
     /* One that had no part in the last step belongs to another loop, such as evaluation. */
-    bool other_loop = !beat->seen_before || beat->seen_before + 1 < beat->seen_in;
-    return other_loop && !is_inner(beat);
+    return !is_inner(beat) && (pace->inner || (again && !beat->regular));
 }
 
-bool cua_pace_note(cua_pace *pace, cua_beat *beat, const cua_pace_event *event)
+bool cua_pace_note(cua_pace *pace, uint32_t site, cua_beat *beat, cua_receiver receiver,
+                   cua_moment now)
 {
-    if (event->receiver == CUA_NO_PACE)
+    if (receiver == CUA_NO_PACE)
         return false;
-    beat->turns++;
-    beat->falls += event->live_blocks < beat->live_blocks;
-    beat->live_blocks = event->live_blocks;
-
-    uint64_t step = event->steps + 1;
-    bool again = beat->seen_in == step;
-    bool round = beat->seen_in && beat->receiver == event->receiver && event->frees > beat->frees;
-    bool outer = pace->inner && !is_inner(beat);
-    bool begins =
-        round && (pace->site == event->site + 1 || outer || (again && takes_over(pace, beat)));
+    bool seen = beat->turns, again = seen && beat->round.steps == now.steps;
+    count_turn(beat, now);
+    bool round = seen && beat->receiver == receiver && now.frees > beat->round.frees;
+    bool begins = round && leads(pace, site, beat, again);
     if (begins)
-        *pace = (cua_pace){event->site + 1, is_inner(beat)};
+        *pace = (cua_pace){site + 1, is_inner(beat)};
     if (begins || !again) {
-        beat->seen_before = beat->seen_in;
-        beat->seen_in = step + begins;
-        beat->receiver = event->receiver;
-        beat->frees = event->frees;
+        beat->regular = begins || (seen && beat->round.steps + 1 == now.steps);
+        beat->round = now;
+        beat->round.steps += begins;
+        beat->receiver = receiver;
     }
     return begins;
 }

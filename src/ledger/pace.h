@@ -1,9 +1,9 @@
 /* pace.h: infers the steps of a program that marks none.
  *
  * One site sets the pace: a step ends each time that it comes round again and something has been
- * freed meanwhile. A set-up loop frees nothing, so it makes no steps. A loop over layers is known
- * by memory that is lower at one turn than at the turn before, and yields to the loop around it.
- * All zeros is the start of both structs. */
+ * freed meanwhile. A set-up loop frees nothing, so it makes no steps. A loop over layers yields to
+ * the loop around it. It is known by turns that come in bursts, or at which fewer blocks are live
+ * than at the turn before. All zeros is the start of both structs. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,14 +14,19 @@
 typedef uint64_t cua_receiver;
 #define CUA_NO_PACE UINT64_MAX /* as a receiver: this allocation says nothing about steps */
 
-/* One site's part. */
+/* The ledger's counts before an allocation. */
 typedef struct {
-    cua_receiver receiver; /* at its first allocation of the step */
-    uint64_t frees;        /* the ledger's count at that time */
-    uint64_t seen_in,
-        seen_before;      /* the last two steps in which it allocated, from 1; 0 for none */
-    uint64_t live_blocks; /* the ledger's, at its last allocation */
+    uint64_t steps, allocs, frees;
+} cua_moment;
+
+/* One site's part. Its time is counted in the ledger's allocations. */
+typedef struct {
+    cua_moment round;      /* its first turn in the latest step in which it had one */
+    cua_receiver receiver; /* at that turn */
+    bool regular;          /* it had a turn in the step before that one too */
+    cua_moment last;       /* its latest turn */
     uint64_t turns, falls;
+    uint64_t gap, busy_time, paused_time;
 } cua_beat;
 
 typedef struct {
@@ -29,11 +34,6 @@ typedef struct {
     bool inner;
 } cua_pace;
 
-typedef struct {
-    uint32_t site;
-    cua_receiver receiver;
-    uint64_t steps, frees, live_blocks; /* the ledger's, before this allocation */
-} cua_pace_event;
-
 /* Whether this allocation begins a new step. */
-bool cua_pace_note(cua_pace *pace, cua_beat *beat, const cua_pace_event *event);
+bool cua_pace_note(cua_pace *pace, uint32_t site, cua_beat *beat, cua_receiver receiver,
+                   cua_moment now);

@@ -6,9 +6,11 @@
 
 enum {
     RISES_FOR_MORE_BLOCKS = 4,
-    RISES_FOR_LARGER_BLOCKS = 16, /* batches of random size grow this often in a row once in 16! */
+    RISES_FOR_LARGER_BLOCKS = 16, /* batches of random size grow so often in a row once in 16! */
     RISES_FOR_A_RHYTHM = 3,
-    MISSED_RISES = 4, /* a pause this many times the usual one ends the run */
+    /* Pauses, as multiples of the usual one, that suspend the verdict and that end the run. */
+    LONG_PAUSE = 4,
+    FINAL_PAUSE = 16,
 };
 
 /* Rates are taken from `older` on: the latter half of the run or more, without its warm-up. */
@@ -18,36 +20,38 @@ static uint64_t recent_rises(const cua_trend *trend)
     return trend->rises - newer / 2;
 }
 
-static bool has_stalled(const cua_trend *trend, uint64_t step)
+static bool has_paused(const cua_trend *trend, uint64_t times_usual)
 {
-    if (trend->rises < RISES_FOR_A_RHYTHM)
-        return false;
-    uint64_t recent_steps = trend->top.step - trend->older.step;
-    return (step - trend->top.step) * recent_rises(trend) > MISSED_RISES * recent_steps;
+    return trend->rises >= RISES_FOR_A_RHYTHM &&
+           (trend->turns - trend->top.turn) * recent_rises(trend) >
+               times_usual * (trend->top.turn - trend->older.turn);
 }
 
-static void end_run(cua_trend *trend, uint64_t level_bytes)
+static void end_run(cua_trend *trend, cua_floor level)
 {
-    *trend = (cua_trend){.base_bytes = level_bytes,
-                         .top.bytes = level_bytes,
+    *trend = (cua_trend){.turns = trend->turns,
+                         .base_bytes = level.bytes,
+                         .top.floor = level,
                          .longest_run = cua_max(trend->longest_run, trend->rises)};
 }
 
 void cua_trend_note(cua_trend *trend, const cua_floor *floor)
 {
-    if (floor->bytes * 2 < trend->base_bytes + trend->top.bytes) {
-        end_run(trend, floor->bytes);
+    const cua_floor *top = &trend->top.floor;
+    trend->turns++;
+    if (floor->blocks <= top->blocks && floor->bytes * 2 < trend->base_bytes + top->bytes) {
+        end_run(trend, *floor);
         return;
     }
-    if (floor->bytes <= trend->top.bytes)
+    if (floor->blocks < top->blocks || (floor->blocks == top->blocks && floor->bytes <= top->bytes))
         return;
-    if (has_stalled(trend, floor->step))
-        end_run(trend, trend->top.bytes);
-    trend->top = *floor;
+    if (has_paused(trend, FINAL_PAUSE))
+        end_run(trend, *top);
+    trend->top = (cua_high){*floor, trend->turns};
     trend->rises++;
     if (!(trend->rises & (trend->rises - 1))) {
         trend->older = trend->newer;
-        trend->newer = *floor;
+        trend->newer = trend->top;
     }
 }
 
@@ -55,28 +59,35 @@ void cua_trend_note(cua_trend *trend, const cua_floor *floor)
  * they have only passed to this stack from another, as when a full buffer's entries are renewed. */
 static bool keeps_more_blocks(const cua_trend *trend)
 {
-    uint64_t gained = cua_less(trend->top.blocks, trend->older.blocks);
-    uint64_t gained_by_all = cua_less(trend->top.all_low_blocks, trend->older.all_low_blocks);
-    return trend->rises >= RISES_FOR_MORE_BLOCKS && gained * 2 >= recent_rises(trend) &&
-           gained_by_all * 2 >= gained;
+    const cua_floor *from = &trend->older.floor, *to = &trend->top.floor;
+    uint64_t gained = to->blocks - from->blocks;
+    return trend->rises >= RISES_FOR_MORE_BLOCKS && gained * 4 >= recent_rises(trend) * 3 &&
+           cua_less(to->all_low_blocks, from->all_low_blocks) * 2 >= gained;
 }
 
-/* A result that is extended by copying lifts the step's high by twice its own growth. An input that
- * grows because batches are sorted by length lifts it by far more, through all that is computed. */
+/* A result that is extended by copying lifts the step's high by twice its own growth at most. An
+ * input that grows because batches are sorted by length lifts it by far more, through all that is
+ * computed from it. */
 static bool keeps_larger_blocks(const cua_trend *trend)
 {
-    uint64_t gained = trend->top.bytes - trend->older.bytes;
-    uint64_t lift = cua_less(trend->top.all_high_bytes, trend->older.all_high_bytes);
-    bool nearly_every_step = (trend->top.step - trend->older.step) * 7 <= recent_rises(trend) * 8;
-    return trend->rises >= RISES_FOR_LARGER_BLOCKS && nearly_every_step && lift * 2 >= gained &&
+    const cua_floor *from = &trend->older.floor, *to = &trend->top.floor;
+    uint64_t gained = to->bytes - from->bytes;
+    uint64_t lift = cua_less(to->all_high_bytes, from->all_high_bytes);
+    bool nearly_always = (trend->top.turn - trend->older.turn) * 7 <= recent_rises(trend) * 8;
+    return trend->rises >= RISES_FOR_LARGER_BLOCKS && nearly_always && to->blocks == from->blocks &&
            lift * 2 <= gained * 5;
 }
 
 cua_growth cua_trend_judge(const cua_trend *trend, uint64_t steps)
 {
-    if (trend->rises <= 2 * trend->longest_run || has_stalled(trend, steps) ||
+    const cua_floor *from = &trend->older.floor, *to = &trend->top.floor;
+    uint64_t recent_steps = to->step - from->step;
+    bool long_ago = steps - to->step > 2 * recent_steps;
+    if (trend->rises <= 2 * trend->longest_run || long_ago || has_paused(trend, LONG_PAUSE) ||
+        to->bytes <= cua_max(from->bytes, trend->base_bytes) ||
         !(keeps_more_blocks(trend) || keeps_larger_blocks(trend)))
         return (cua_growth){0};
-    uint64_t gained = trend->top.bytes - trend->older.bytes;
-    return (cua_growth){trend->rises, cua_max(1, gained / (trend->top.step - trend->older.step))};
+    uint64_t per_step = cua_max(1, (to->bytes - from->bytes) / recent_steps);
+    uint64_t rising_steps = (to->bytes - trend->base_bytes + per_step / 2) / per_step;
+    return (cua_growth){cua_max(1, cua_min(rising_steps, to->step)), per_step};
 }

@@ -1,31 +1,37 @@
 /* trend.h: tells a leak from a steady job by one site's low-water mark, step after step.
  *
- * A run is a series of new highs of that mark. It ends when half of its gain is given back or the
- * highs stop coming. A run looks like a leak once it is twice as long as any that has ended, so
- * that a buffer which fills and drains again and again never does. All zeros is a new trend. */
+ * A run is a series of new highs of that mark. It ends when half of its gain is given back, or when
+ * the site works on and the highs stop coming. A run looks like a leak once it is twice as long as
+ * any that has ended, so that a buffer which fills and drains again and again never does. All zeros
+ * is a new trend. */
 #pragma once
 
 #include <stdint.h>
 
-/* The low-water marks of one step, and what the whole ledger did in the last step that it closed.
- */
+/* The low-water marks of one step, and what the whole ledger did in its last step. */
 typedef struct {
     uint64_t step, bytes, blocks;
     uint64_t all_low_blocks, all_high_bytes;
 } cua_floor;
 
 typedef struct {
+    cua_floor floor;
+    uint64_t turn;
+} cua_high;
+
+typedef struct {
+    uint64_t turns;              /* steps noted: the site's own clock, which stops while it rests */
     uint64_t base_bytes;         /* the level from which the run rose */
     uint64_t rises, longest_run; /* of this run, and of those that have ended */
-    cua_floor top;               /* the latest high */
-    cua_floor older, newer;      /* the highs whose numbers are the last two powers of two */
+    cua_high top;                /* the latest */
+    cua_high older, newer;       /* the highs whose numbers are the last two powers of two */
 } cua_trend;
 
 typedef struct {
     uint64_t steps, bytes_per_step;
 } cua_growth;
 
-/* Steps come in rising order. One in which the mark stayed where it was may be left out. */
+/* Steps come in rising order. Those in which the site did nothing are left out. */
 void cua_trend_note(cua_trend *trend, const cua_floor *floor);
 
 /* Both figures are 0 unless it looks like a leak now that `steps` steps have ended. */

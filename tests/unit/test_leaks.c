@@ -1,0 +1,243 @@
+/* Leaks are found, with marked and with inferred steps, and nothing else is called one. */
+#include "base/units.h"
+#include "support/book.h"
+
+enum {
+    LAYERS = 12,
+    /* The lines of the model job. Evaluation has a set of its own. */
+    INPUT = 0,
+    TEMPORARY,
+    ACTIVATION,
+    LOSS,
+    GRADIENT,
+    KEPT,
+    OTHER_KEPT,
+    EVALUATION,
+};
+
+/* A training loop, checked after each allocation, since an OOM could come at any. */
+typedef struct {
+    cua_ledger *ledger;
+    bool marks, modules; /* modules: layers and the backward pass are known, as under PyTorch */
+    bool steady;
+    uint64_t seed, random;
+    booked input, loss, gradients[LAYERS];
+} job;
+
+static void assert_no_leak(const job *it)
+{
+    for (uint32_t i = 0; i < it->ledger->site_count; i++) {
+        if (cua_ledger_growth(it->ledger, &it->ledger->sites[i]).steps)
+            fail_msg("seed %d: line %d leaks at step %d", (int)it->seed,
+                     (int)(it->ledger->sites[i].stack - book_stack(0)), (int)it->ledger->steps);
+    }
+}
+
+static booked allocate(job *it, unsigned line, cua_receiver receiver, uint64_t bytes)
+{
+    booked block = book_add_for(it->ledger, line, it->modules ? receiver : 0, bytes);
+    if (it->steady)
+        assert_no_leak(it);
+    return block;
+}
+
+static void run_step(job *it, unsigned lines, uint64_t batch_bytes)
+{
+    booked activations[LAYERS];
+    book_replace(it->ledger, &it->input, lines + INPUT, batch_bytes);
+    for (int layer = 0; layer < LAYERS; layer++) {
+        booked temporary = allocate(it, lines + TEMPORARY, 1 + layer, 2 * batch_bytes);
+        activations[layer] = allocate(it, lines + ACTIVATION, 1 + layer, batch_bytes);
+        book_remove(it->ledger, &temporary);
+    }
+    book_replace(it->ledger, &it->loss, lines + LOSS, 512);
+    for (int layer = LAYERS; layer--;) {
+        if (!lines)
+            it->gradients[layer] = allocate(it, GRADIENT, CUA_NO_PACE, CUA_MIB);
+        book_remove(it->ledger, &activations[layer]);
+    }
+    for (int layer = 0; layer < LAYERS; layer++)
+        book_remove(it->ledger, &it->gradients[layer]);
+    if (it->marks)
+        cua_ledger_mark_step(it->ledger);
+}
+
+static void train(job *it)
+{
+    run_step(it, 0, (1 + unit_random(&it->random) % 64) * CUA_MIB);
+}
+
+static job begin(void **state, uint64_t seed)
+{
+    job it = *(job *)*state;
+    it.ledger = book_open();
+    it.seed = it.random = seed;
+    return it;
+}
+
+static cua_growth growth_of(const job *it, unsigned line)
+{
+    return cua_ledger_growth(it->ledger, book_site(it->ledger, line));
+}
+
+/* Until a loop over like layers has been seen to unwind once, only modules tell it from a leak. */
+static void warm_up(job *it)
+{
+    it->steady = it->modules;
+    train(it);
+    train(it);
+    it->steady = true;
+}
+
+static void a_steady_job_with_random_batches_never_leaks(void **state)
+{
+    for (uint64_t seed = 1; seed <= 30; seed++) {
+        job it = begin(state, seed);
+        warm_up(&it);
+        for (int step = 0; step < 300; step++) {
+            train(&it);
+            for (int batch = 0; step % 50 == 49 && batch < 10 && it.modules; batch++)
+                run_step(&it, EVALUATION, CUA_MIB);
+        }
+        book_close(it.ledger);
+    }
+}
+
+static void batches_sorted_by_length_are_no_leak(void **state)
+{
+    job it = begin(state, 0);
+    warm_up(&it);
+    for (uint64_t step = 0; step < 300; step++)
+        run_step(&it, 0, (64 + step) * CUA_MIB);
+    book_close(it.ledger);
+}
+
+static void a_kept_block_is_a_leak_with_its_growth_per_step(void **state)
+{
+    job it = begin(state, 1);
+    for (int step = 0; step < 40; step++) {
+        train(&it);
+        book_add(it.ledger, KEPT, 3 * CUA_MIB);
+    }
+    assert_int_equal(growth_of(&it, KEPT).bytes_per_step, 3 * CUA_MIB);
+    assert_in_range(growth_of(&it, KEPT).steps, 37, 40);
+    for (unsigned line = INPUT; line < KEPT; line++)
+        assert_int_equal(growth_of(&it, line).steps, 0);
+    book_close(it.ledger);
+}
+
+static void a_leak_that_evaluation_interrupts_is_still_one(void **state)
+{
+    job it = begin(state, 2);
+    for (int step = 1; step <= 1010; step++) {
+        train(&it);
+        book_add(it.ledger, KEPT, CUA_MIB);
+        for (int batch = 0; step % 200 == 0 && batch < 20; batch++)
+            run_step(&it, EVALUATION, CUA_MIB);
+    }
+    cua_growth growth = growth_of(&it, KEPT);
+    assert_in_range(growth.bytes_per_step, CUA_MIB * 3 / 4, CUA_MIB);
+    book_close(it.ledger);
+}
+
+static void the_stacks_of_one_line_add_up_to_its_growth(void **state)
+{
+    job it = begin(state, 3);
+    for (int step = 0; step < 60; step++) {
+        train(&it);
+        book_add(it.ledger, step % 2 ? KEPT : OTHER_KEPT, CUA_MIB);
+    }
+    assert_int_equal(
+        growth_of(&it, KEPT).bytes_per_step + growth_of(&it, OTHER_KEPT).bytes_per_step, CUA_MIB);
+    book_close(it.ledger);
+}
+
+static void a_result_that_grows_by_copying_is_a_leak(void **state)
+{
+    job it = begin(state, 4);
+    booked result = {0};
+    for (uint64_t step = 1; step <= 100; step++) {
+        run_step(&it, 0, CUA_MIB);
+        book_replace(it.ledger, &result, KEPT, step * CUA_MIB);
+    }
+    assert_int_equal(growth_of(&it, KEPT).bytes_per_step, CUA_MIB);
+    book_close(it.ledger);
+}
+
+static void a_buffer_that_has_filled_or_is_renewed_by_another_stack_is_no_leak(void **state)
+{
+    job it = begin(state, 5);
+    booked buffer[50] = {0};
+    for (size_t step = 0; step < 400; step++) {
+        it.steady = step > CUA_COUNT(buffer) + 10;
+        train(&it);
+        book_replace(it.ledger, &buffer[step % CUA_COUNT(buffer)], step < 200 ? KEPT : OTHER_KEPT,
+                     CUA_MIB);
+    }
+    book_close(it.ledger);
+}
+
+static void a_list_that_is_emptied_every_epoch_is_no_leak(void **state)
+{
+    job it = begin(state, 6);
+    booked list[40] = {0};
+    for (int epoch = 0; epoch < 10; epoch++) {
+        for (size_t i = 0; i < CUA_COUNT(list) - epoch % 3 * 10; i++) {
+            it.steady = epoch > 1 || (epoch && i > 2);
+            train(&it);
+            list[i] = book_add(it.ledger, KEPT, CUA_MIB);
+        }
+        for (size_t i = 0; i < CUA_COUNT(list); i++)
+            book_remove(it.ledger, &list[i]);
+        it.steady = false;
+        train(&it);
+        train(&it);
+    }
+    book_close(it.ledger);
+}
+
+static void inferred_steps_match_the_loop(void **state)
+{
+    job it = begin(state, 7);
+    for (int step = 0; step < 5; step++)
+        train(&it);
+    uint64_t before = it.ledger->steps;
+    for (int step = 0; step < 100; step++)
+        train(&it);
+    assert_int_equal(it.ledger->steps - before, 100);
+    book_close(it.ledger);
+}
+
+static void setting_up_makes_no_steps(void **state)
+{
+    (void)state;
+    cua_ledger *ledger = book_open();
+    for (int weight = 0; weight < 300; weight++)
+        book_add(ledger, weight % 3, CUA_MIB);
+    assert_int_equal(ledger->steps, 0);
+    book_close(ledger);
+}
+
+static job marked = {.marks = true, .modules = true}, inferred = {.modules = true}, native;
+
+#define IN_EVERY_MODE(test)                                 \
+    {#test " (marked)", test, NULL, NULL, &marked},         \
+        {#test " (inferred)", test, NULL, NULL, &inferred}, \
+        cmocka_unit_test_prestate(test, &native)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        IN_EVERY_MODE(a_steady_job_with_random_batches_never_leaks),
+        IN_EVERY_MODE(batches_sorted_by_length_are_no_leak),
+        IN_EVERY_MODE(a_kept_block_is_a_leak_with_its_growth_per_step),
+        IN_EVERY_MODE(a_leak_that_evaluation_interrupts_is_still_one),
+        IN_EVERY_MODE(the_stacks_of_one_line_add_up_to_its_growth),
+        IN_EVERY_MODE(a_result_that_grows_by_copying_is_a_leak),
+        IN_EVERY_MODE(a_buffer_that_has_filled_or_is_renewed_by_another_stack_is_no_leak),
+        IN_EVERY_MODE(a_list_that_is_emptied_every_epoch_is_no_leak),
+        IN_EVERY_MODE(inferred_steps_match_the_loop),
+        cmocka_unit_test(setting_up_makes_no_steps),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
