@@ -1,11 +1,22 @@
 /* trace.h: writes allocation events to a file that `cualloc replay` reads. A writer has no lock.
- * Events survive the death of the process, and a failure to write only ends the trace. */
+ * Events survive the death of the process, and a failure to write only ends the trace.
+ * It holds no descriptor and keeps errno. In a forked child it writes nothing. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/status.h"
+
+/* The header is comment lines of the form "# KEY VALUE", the first of which is the version. */
+#define CUA_TRACE_VERSION 1
+#define CUA_TRACE_KEY_VERSION "cualloc-trace"
+#define CUA_TRACE_KEY_TOTAL "total_bytes"
+#define CUA_TRACE_KEY_ALLOCATOR "allocator"
+#define CUA_TRACE_KEY_SIMULATED "simulated"
+#define CUA_TRACE_KEY_CONF "CUALLOC_CONF"
+#define CUA_TRACE_KEY_PYTORCH_CONF "PYTORCH_CUDA_ALLOC_CONF"
+#define CUA_TRACE_KEY_CUT "cut-short" /* the last line, if the file could not grow */
 
 typedef struct cua_trace cua_trace;
 
@@ -16,7 +27,8 @@ typedef struct {
     const char *conf, *pytorch_conf;
 } cua_trace_header;
 
-/* One trace holds one device's events. Returns NULL and fills *error on failure. */
+/* One trace holds one device's events. It replaces any file at `path`. Returns NULL and fills
+ * *error on failure. */
 cua_trace *cua_trace_open(const char *path, const cua_trace_header *header, cua_error *error);
 
 /* An address serves as `id`: it may be used again once it has been freed. */

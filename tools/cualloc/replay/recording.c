@@ -1,0 +1,76 @@
+#include "cualloc/replay/recording.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "cualloc/common.h"
+#include "cualloc/pickle/pickle.h"
+#include "cualloc/replay/builder.h"
+
+#define LIMIT_BYTES (4 * CUA_GIB)
+
+static bool is_json(const char *data, size_t bytes)
+{
+    return bytes && *data == '{';
+}
+
+cua_status cli_recording_parse(const char *data, size_t bytes, cli_recording *recording,
+                               cua_error *error)
+{
+    *recording = (cli_recording){.conf = "", .pytorch_conf = ""};
+    if (is_json(data, bytes))
+        return cua_fail(error, CUA_BAD_INPUT,
+                        "it is JSON, not a trace; `cualloc report` reads dumps, and `cualloc run "
+                        "--trace` records a trace");
+    cli_builder builder = {.recording = recording, .error = error};
+    return cli_builder_finish(&builder, cli_builder_add_text(&builder, data, bytes));
+}
+
+cua_status cli_recording_read(const char *path, cli_recording *recording, cua_error *error)
+{
+    *recording = (cli_recording){0};
+    cua_text file = {0};
+    cua_status status = cli_read_file(path, LIMIT_BYTES, &file, error);
+    if (status == CUA_OK) {
+        cua_error cause;
+        status = cli_recording_parse(cua_text_string(&file), file.length, recording, &cause);
+        if (status != CUA_OK)
+            cua_fail(error, status, "%s: %s", strcmp(path, "-") ? path : "standard input",
+                     cause.text);
+    }
+    cua_text_destroy(&file);
+    return status;
+}
+
+void cli_recording_destroy(cli_recording *recording)
+{
+    free(recording->events);
+    cua_arena_destroy(&recording->arena);
+}
+
+void cli_recording_notes(const cli_recording *recording, void (*say)(void *user, const char *note),
+                         void *user)
+{
+    if (recording->simulated)
+        say(user, "The trace was recorded on a simulated GPU.");
+    if (recording->ends_at_oom)
+        say(user, "The trace ended at an out-of-memory error. The refused request is counted, but "
+                  "not what the job would have asked for next, so the need is only a lower bound.");
+    else if (recording->refusals)
+        say(user, "The job ran out of memory and went on. Its refused requests are left out, so "
+                  "the need is only a lower bound.");
+    if (recording->cut_short)
+        say(user, "The end of the trace is missing, so the need is only a lower bound.");
+    if (recording->no_history)
+        say(user, "The snapshot has live blocks but no history, so the need is only a lower bound. "
+                  "Call torch.cuda.memory._record_memory_history() when the job starts.");
+    if (recording->starts_late)
+        say(user, "The snapshot's history starts after the job did. The blocks that were live by "
+                  "then are allocated first, so fragmentation from before is not shown.");
+}
+
+bool cli_recording_is_partial(const cli_recording *recording)
+{
+    return recording->refusals || recording->cut_short || recording->no_history;
+}
