@@ -16,6 +16,7 @@ CLI = BUILD / "bin/cualloc"
 PRELOAD = BUILD / "lib/libcualloc.so"
 SIM = BUILD / "lib/cualloc/sim"
 PROGRAMS = BUILD / "tests/programs"
+CHECK = BUILD / "check"
 
 
 def cmake_setting(name):

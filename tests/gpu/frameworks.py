@@ -1,0 +1,90 @@
+"""Workloads for tools/gpu-check.sh. All but `step` print results that must not depend on cualloc.
+
+usage: frameworks.py torch|cupy|jax|profile|step
+"""
+
+import hashlib
+import os
+import statistics
+import sys
+import time
+
+
+def print_digest(array):
+    print(array.shape, hashlib.sha256(array.tobytes()).hexdigest()[:16])
+
+
+def training_step(width):
+    """Returns a function that trains a small network on one batch and gives the loss."""
+    import torch
+
+    torch.manual_seed(0)
+    layers = [m for _ in range(4) for m in (torch.nn.Linear(width, width), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step(batch):
+        loss = model(torch.randn(batch, width, device="cuda")).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def run_torch():
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # for the same bits in every run
+    import torch
+
+    step = training_step(512)
+    for index in range(20):
+        print_digest(step(64 + index * 997 % 4096).cpu().numpy())
+        if index % 5 == 0:
+            torch.cuda.empty_cache()
+
+
+def run_cupy():
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # each array goes to cudaMalloc
+    for index in range(20):
+        values = cupy.arange(1000 << index % 14, dtype=cupy.int64) * 2654435761 % 65521
+        print_digest(cupy.sort(values).cumsum().get())
+
+
+def run_jax():
+    os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"  # each array goes to cuMemAlloc
+    import jax
+    import numpy
+
+    assert jax.default_backend() == "gpu"
+    for index in range(12):
+        values = jax.numpy.arange(1000 << index % 3 * 6) * (index + 7919) % 65521
+        print_digest(numpy.asarray(jax.numpy.sort(values).cumsum()))
+
+
+def run_profile():
+    import torch
+
+    step = training_step(512)
+    step(64)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step(64).item()
+    on_gpu = [e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    print("the profiler saw kernels:", bool(on_gpu))
+
+
+def run_step():
+    """Prints the median microseconds of a training step."""
+    step = training_step(4096)
+    times = []
+    for _ in range(120):
+        start = time.perf_counter()
+        step(2048).item()
+        times.append(time.perf_counter() - start)
+    print(round(statistics.median(times[20:]) * 1e6))
+
+
+if __name__ == "__main__":
+    globals()[f"run_{sys.argv[1]}"]()
