@@ -150,7 +150,7 @@ cua_growth cua_ledger_growth(const cua_ledger *ledger, const cua_ledger_site *si
 {
     cua_trend trend = site->trend;
     catch_up(ledger, site, &trend);
-    return cua_trend_judge(&trend, ledger->steps);
+    return cua_trend_judge(&trend, ledger->alloc_count);
 }
 
 /* Saves all that depends on what the site has held until now. */
@@ -160,8 +160,10 @@ static void prepare_change(const cua_ledger *ledger, cua_ledger_site *site)
     site->at_high = (cua_saved){ledger->high_epoch, cua_ledger_at_high(ledger, site)};
     if (site->floor.step != ledger->steps) {
         catch_up(ledger, site, &site->trend);
-        site->floor = (cua_floor){
-            .step = ledger->steps, .bytes = site->live_bytes, .blocks = site->live_blocks};
+        site->floor = (cua_floor){.step = ledger->steps,
+                                  .bytes = site->live_bytes,
+                                  .blocks = site->live_blocks,
+                                  .allocs = ledger->alloc_count};
     }
 }
 

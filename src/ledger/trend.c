@@ -78,16 +78,15 @@ static bool keeps_larger_blocks(const cua_trend *trend)
            lift * 2 <= gained * 5;
 }
 
-cua_growth cua_trend_judge(const cua_trend *trend, uint64_t steps)
+cua_growth cua_trend_judge(const cua_trend *trend, uint64_t allocs)
 {
     const cua_floor *from = &trend->older.floor, *to = &trend->top.floor;
-    uint64_t recent_steps = to->step - from->step;
-    bool long_ago = steps - to->step > 2 * recent_steps;
+    bool long_ago = allocs - to->allocs > LONG_PAUSE * (to->allocs - from->allocs);
     if (trend->rises <= 2 * trend->longest_run || long_ago || has_paused(trend, LONG_PAUSE) ||
         to->bytes <= cua_max(from->bytes, trend->base_bytes) ||
         !(keeps_more_blocks(trend) || keeps_larger_blocks(trend)))
         return (cua_growth){0};
-    uint64_t per_step = cua_max(1, (to->bytes - from->bytes) / recent_steps);
+    uint64_t per_step = cua_max(1, (to->bytes - from->bytes) / (to->step - from->step));
     uint64_t rising_steps = (to->bytes - trend->base_bytes + per_step / 2) / per_step;
     return (cua_growth){cua_max(1, cua_min(rising_steps, to->step)), per_step};
 }

@@ -11,6 +11,7 @@
 /* The low-water marks of one step, and what the whole ledger did in its last step. */
 typedef struct {
     uint64_t step, bytes, blocks;
+    uint64_t allocs; /* the ledger's count when the site first changed in that step */
     uint64_t all_low_blocks, all_high_bytes;
 } cua_floor;
 
@@ -34,5 +35,5 @@ typedef struct {
 /* Steps come in rising order. Those in which the site did nothing are left out. */
 void cua_trend_note(cua_trend *trend, const cua_floor *floor);
 
-/* Both figures are 0 unless it looks like a leak now that `steps` steps have ended. */
-cua_growth cua_trend_judge(const cua_trend *trend, uint64_t steps);
+/* Both figures are 0 unless it looks like a leak now, after `allocs` allocations in all. */
+cua_growth cua_trend_judge(const cua_trend *trend, uint64_t allocs);
