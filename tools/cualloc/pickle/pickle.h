@@ -10,6 +10,9 @@
 
 #define CLI_PICKLE_LIMIT_BYTES (UINT64_C(2) << 30)
 
+/* The key in allocator_settings by which a pickle of ours says that its figures are simulated. */
+#define CLI_PICKLE_SIMULATED "cualloc_simulated"
+
 /* Whether a file that starts with these bytes is a pickle. Two bytes are enough. */
 bool cli_pickle_sniff(const char *data, size_t bytes);
 
