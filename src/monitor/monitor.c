@@ -4,8 +4,10 @@
 #include "base/log.h"
 #include "monitor/books.h"
 #include "monitor/files.h"
+#include "monitor/live.h"
 #include "monitor/process.h"
 #include "monitor/publish.h"
+#include "monitor/summary.h"
 #include "monitor/tracing.h"
 
 _Static_assert((int)CUA_VIA_COUNT <= (int)CUA_LEDGER_KINDS, "a via is a ledger's kind");
@@ -24,6 +26,8 @@ const cua_config *cua_monitor_start(const cua_monitor_source *source)
     cua_config_parse(&cua_monitor.config, getenv("CUALLOC_CONF"), warn_of_setting, NULL);
     cua_files_start();
     cua_monitor.started = true;
+    cua_summary_start();
+    cua_live_start();
     return &cua_monitor.config;
 }
 
@@ -31,6 +35,8 @@ void cua_monitor_finish(void)
 {
     if (!cua_monitor_active())
         return;
+    cua_live_stop();
+    cua_summary_update(true);
     cua_publish_exit();
     CUA_EACH_BOOKS(books)
     {

@@ -13,6 +13,7 @@
 #include "monitor/books.h"
 #include "monitor/files.h"
 #include "monitor/pytorch.h"
+#include "monitor/summary.h"
 #include "monitor/tracing.h"
 #include "report/report.h"
 
@@ -189,6 +190,7 @@ void cua_publish_failure(cua_account *account, const cua_refusal *refusal, uint6
     }
     unreported += reporting && (site || !room);
     cua_lock_drop(&publishing);
+    cua_summary_update(false);
 }
 
 void cua_monitor_refused(cua_account *account, const cua_refusal *refusal)
