@@ -47,3 +47,17 @@ void *cua_library_find(void *library, const char *symbol)
 {
     return without_error(cua_library_dlsym()(library, symbol));
 }
+
+static int read_loads(struct dl_phdr_info *info, size_t size, void *loads)
+{
+    (void)size;
+    *(uint64_t *)loads = info->dlpi_adds;
+    return 1;
+}
+
+uint64_t cua_library_loads(void)
+{
+    uint64_t loads = 0;
+    dl_iterate_phdr(read_loads, &loads);
+    return loads;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* glibc's own dlsym, which bypasses the preload's hook. Use it for every look-up in libcuda, or the
  * answer is one of our own wrappers. */
@@ -16,3 +17,6 @@ bool cua_library_loaded(const char *prefix);
  * cua_library_find leaves an error behind for the program's dlerror. */
 void *cua_library_open(const char *name);
 void *cua_library_find(void *library, const char *symbol);
+
+/* How many libraries have ever been loaded: a cheap test of whether to ask again. */
+uint64_t cua_library_loads(void);
