@@ -22,6 +22,8 @@ if(CUALLOC_WERROR)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${warnings}>")
 
+add_link_options(-fno-lto) # but for the preload, which turns it on again
+
 if(CUALLOC_SANITIZE)
     set(sanitize -fsanitize=${CUALLOC_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitize};-UNDEBUG>")

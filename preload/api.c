@@ -1,0 +1,73 @@
+/* The public functions of include/cualloc/cualloc.h. */
+#include "cualloc/cualloc.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "runtime/gpu.h"
+#include "runtime/process.h"
+#include "runtime/stats.h"
+
+const char *cualloc_version(void)
+{
+    return CUALLOC_VERSION;
+}
+
+const char *cualloc_stat_name(size_t index)
+{
+    return cua_stats_name(index);
+}
+
+int cualloc_stat(int device, const char *name, uint64_t *value)
+{
+    size_t index;
+    if (!name || !value || device < 0 || device >= CUA_MAX_DEVICES)
+        return EINVAL;
+    if (!cua_stats_find(name, &index))
+        return ENOENT;
+    *value = 0;
+    if (cua_process_enter_if_started()) {
+        *value = cua_stats_read(device, index);
+        cua_process_leave(CUDA_SUCCESS);
+    }
+    return 0;
+}
+
+uint64_t cualloc_trim(int device)
+{
+    uint64_t bytes = 0;
+    if (!cua_process_enter_if_started())
+        return 0;
+    for (int ordinal = 0; ordinal < CUA_MAX_DEVICES && !cua_process_capturing(); ordinal++) {
+        cua_gpu *gpu = cua_gpu_find(ordinal);
+        if (gpu && (device == ordinal || device == CUALLOC_ALL_DEVICES))
+            bytes += cua_gpu_trim(gpu);
+    }
+    cua_process_leave(CUDA_SUCCESS);
+    return bytes;
+}
+
+void cualloc_step(void)
+{
+    if (cua_process_enter_if_started()) {
+        cua_monitor_step();
+        cua_process_leave(CUDA_SUCCESS);
+    }
+}
+
+int cualloc_dump(const char *path, char *written, size_t capacity)
+{
+    if (!cua_process_enter_if_started())
+        return ENODEV;
+    cua_text used = {0};
+    cua_error error;
+    cua_status status = cua_monitor_dump(path, &used, &error);
+    if (status != CUA_OK)
+        cua_log("%s", error.text);
+    else if (written)
+        snprintf(written, capacity, "%s", cua_text_string(&used));
+    cua_text_destroy(&used);
+    cua_process_leave(CUDA_SUCCESS);
+    return status == CUA_OK ? 0 : EIO;
+}

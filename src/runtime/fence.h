@@ -1,0 +1,46 @@
+/* fence.h: learning when the device has finished the work that could touch a context's memory: that
+ * of all its streams, and of the peers that have access to it. Nothing here disturbs a capture. */
+#pragma once
+
+#include "runtime/scope.h"
+
+/* From cua_fence_wait: nothing is wrong with the context, but its work is not known to be done. */
+#define CUA_FENCE_PUT_OFF CUDA_ERROR_NOT_READY
+
+/* Blocks until the work is done. Returns the context's own error if it has one. Hold no lock. */
+CUresult cua_fence_wait(cua_context *context);
+
+/* The same at less cost, for a context that is likely to be current. */
+static inline CUresult cua_fence_wait_current(cua_context *context)
+{
+    CUcontext current;
+    if (CUA_UNLIKELY(context->accessors || cua_libcuda.CtxGetCurrent(&current) != CUDA_SUCCESS ||
+                     current != context->handle || !cua_scope_try_pin(context)))
+        return cua_fence_wait(context);
+    CUresult result = cua_process_capturing() ? CUA_FENCE_PUT_OFF : cua_libcuda.CtxSynchronize();
+    cua_scope_unpin(context);
+    return result;
+}
+
+/* Whether the work is done: after waiting for it, or as it stands, by `need`. The caller is
+ * visiting the context, whose lock is let go meanwhile. */
+bool cua_fence_reach(cua_context *context, cua_release_need need);
+
+/* A mark behind the work that was queued when it was made. These calls never wait. */
+typedef struct cua_fence cua_fence;
+
+/* NULL if none can be made now, or on a driver before CUDA 12.5. */
+cua_fence *cua_fence_after_context(cua_context *context);
+
+/* Behind the work of one stream, whose context is `handle`. NULL if none can be made now. Hold no
+ * lock. */
+cua_fence *cua_fence_after_stream(CUcontext handle, CUstream stream);
+
+typedef enum {
+    CUA_FENCE_PASSED,
+    CUA_FENCE_AHEAD,
+    CUA_FENCE_BROKEN
+} cua_fence_progress;
+
+cua_fence_progress cua_fence_poll(cua_fence *fence);
+void cua_fence_destroy(cua_fence *fence);

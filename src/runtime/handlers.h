@@ -1,0 +1,10 @@
+/* handlers.h: what the runtime does for each driver call that is caught. cua_on_X stands for cuX,
+ * and runs between cua_process_enter and cua_process_leave with no lock held. */
+#pragma once
+
+#include "driver/entries.h"
+
+#define X(symbol, name, version, flags, parameters, arguments) CUresult cua_on_##symbol parameters;
+CUA_FREE_HOOK(X)
+CUA_PLAIN_HOOKS(X)
+#undef X

@@ -1,0 +1,166 @@
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "runtime/handlers.h"
+#include "runtime/ipc.h"
+#include "runtime/paging.h"
+#include "runtime/scope.h"
+
+static cua_ipc_token blank = {.magic = CUA_IPC_MAGIC}; /* what all this process's tokens share */
+static atomic_bool serving;
+
+bool cua_ipc_is_own(const cua_ipc_token *token)
+{
+    return serving && memcmp(token->exporter, blank.exporter, sizeof blank.exporter) == 0;
+}
+
+cua_ipc_name cua_ipc_socket_name(const cua_ipc_token *token)
+{
+    cua_ipc_name name;
+    snprintf(name.text, sizeof name.text, "cualloc-ipc-%016" PRIx64 "%016" PRIx64,
+             token->exporter[0], token->exporter[1]);
+    return name;
+}
+
+static CUresult segment_handle(cua_context *context, uint64_t base, CUipcMemHandle *handle)
+{
+    cua_scope scope;
+    CUresult result = cua_scope_open(&scope, context->handle);
+    if (result == CUDA_SUCCESS) {
+        result = cua_libcuda.IpcGetMemHandle(handle, base);
+        cua_scope_close(&scope);
+    }
+    return result;
+}
+
+/* Finds the token's block, with its context locked. One that has been freed is never found, though
+ * another may lie at its address. */
+static bool find_exported(const cua_ipc_token *token, cua_place *place)
+{
+    if (!cua_block_locate(token->addr, place))
+        return false;
+    if (place->block && cua_block_state_of(place->block)->buffer_id == token->buffer_id)
+        return true;
+    cua_context_unlock(place->context);
+    return false;
+}
+
+static cua_ipc_reply describe(const cua_ipc_token *token)
+{
+    cua_ipc_reply reply = {.result = CUDA_ERROR_INVALID_HANDLE};
+    cua_place place;
+    if (!find_exported(token, &place))
+        return reply;
+    reply.bytes = place.block->requested_bytes;
+    if (place.extent.paged) {
+        const cua_ranges *mappings = &place.context->mappings;
+        uint64_t base = cua_ranges_find(mappings, token->addr)->base;
+        reply.offset = token->addr - base;
+        for (; reply.shared_bytes < reply.offset + reply.bytes; reply.mapping_count++)
+            reply.shared_bytes += cua_ranges_find(mappings, base + reply.shared_bytes)->bytes;
+        reply.result = CUDA_SUCCESS;
+    } else {
+        reply.offset = token->addr - place.extent.base;
+        reply.result = segment_handle(place.context, place.extent.base, &reply.segment);
+    }
+    cua_context_unlock(place.context);
+    return reply;
+}
+
+/* Sends the mapping that holds *addr, and moves *addr to the next. */
+static bool send_mapping(const cua_socket *client, const cua_ipc_token *token, uint64_t *addr)
+{
+    cua_place place;
+    cua_scope scope;
+    int fd = -1;
+    if (!find_exported(token, &place))
+        return false;
+    const cua_mapping *mapping =
+        CUA_CONTAINER(cua_ranges_find(&place.context->mappings, *addr), cua_mapping, range);
+    uint64_t bytes = mapping->range.bytes;
+    CUresult result = cua_scope_open(&scope, place.context->handle);
+    if (result == CUDA_SUCCESS) {
+        result = cua_libcuda.MemExportToShareableHandle(
+            &fd, mapping->handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+        cua_scope_close(&scope);
+    }
+    cua_context_unlock(place.context);
+    if (result != CUDA_SUCCESS)
+        return false;
+    bool sent = cua_descriptor_send(client, fd, bytes);
+    close(fd);
+    *addr += bytes;
+    return sent;
+}
+
+static void serve(const cua_socket *client, void *unused)
+{
+    cua_ipc_token token;
+    (void)unused;
+    if (!cua_socket_receive(client, &token, sizeof token) || !cua_process_enter())
+        return;
+    cua_ipc_reply reply = describe(&token);
+    bool sent = cua_socket_send(client, &reply, sizeof reply);
+    uint64_t addr = token.addr - reply.offset;
+    for (uint32_t i = 0; sent && i < reply.mapping_count; i++)
+        sent = send_mapping(client, &token, &addr);
+    cua_process_leave(CUDA_SUCCESS);
+}
+
+static void start_server(void)
+{
+    blank.pid = (uint64_t)getpid();
+    if (getrandom(blank.exporter, sizeof blank.exporter, 0) != sizeof blank.exporter ||
+        !cua_server_start(cua_ipc_socket_name(&blank).text, "cualloc-ipc", serve, NULL)) {
+        cua_log("cannot open the socket through which blocks are shared with other processes; set "
+                "CUALLOC_CONF=cache:never");
+        return;
+    }
+    serving = true;
+    cua_log("this process shares a pooled block through CUDA IPC. Only a process that runs under "
+            "cualloc can open it; for any other, set CUALLOC_CONF=cache:never here");
+}
+
+static CUresult export_token(CUipcMemHandle *handle, uint64_t addr, uint64_t buffer_id)
+{
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start_server);
+    if (!serving)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    cua_ipc_token token = blank;
+    token.addr = addr;
+    token.buffer_id = buffer_id;
+    /* Whatever the driver has against sharing this memory shows now, not in the other process. */
+    CUresult result = (CUresult)describe(&token).result;
+    if (result == CUDA_SUCCESS)
+        memcpy(handle, &token, sizeof token);
+    return result;
+}
+
+CUresult cua_on_IpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
+{
+    cua_place place;
+    cua_block_view imported;
+    if (!handle || !cua_block_locate(addr, &place))
+        return cua_libcuda.IpcGetMemHandle(
+            handle, cua_ipc_view_import(addr, &imported) ? CUA_NO_SUCH_ADDR : addr);
+
+    cua_block *block = place.block;
+    bool whole = cua_extent_is_whole(&place.extent);
+    bool shareable = !place.extent.paged || place.context->vmm.properties.requestedHandleTypes;
+    uint64_t base = block ? block->addr : 0;
+    uint64_t buffer_id = block ? cua_block_state_of(block)->buffer_id : 0;
+    if (block && whole)
+        cua_block_state_of(block)->exported = true;
+    cua_context_unlock(place.context);
+
+    if (!block || whole)
+        return cua_libcuda.IpcGetMemHandle(handle, block ? addr : CUA_NO_SUCH_ADDR);
+    return shareable ? export_token(handle, base, buffer_id) : CUDA_ERROR_NOT_SUPPORTED;
+}

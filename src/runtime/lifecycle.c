@@ -1,0 +1,219 @@
+/* The calls that create contexts, end them, and give one access to another's memory. */
+#include <stdlib.h>
+
+#include "runtime/attempt.h"
+#include "runtime/fence.h"
+#include "runtime/handlers.h"
+#include "runtime/paging.h"
+
+static CUresult end_creation(cua_attempt *attempt, CUdevice device)
+{
+    if (attempt->result == CUDA_SUCCESS)
+        cua_paging_note_device(device);
+    return cua_attempt_end(attempt, NULL);
+}
+
+#define X(symbol, name, version, flags, parameters, arguments)                              \
+    CUresult cua_on_##symbol parameters                                                     \
+    {                                                                                       \
+        cua_attempt attempt =                                                               \
+            cua_attempt_on(cua_gpu_open(device), CUA_VIA_CONTEXT, "cu" #name, CUA_UNKNOWN); \
+        while (cua_attempt_next(&attempt))                                                  \
+            attempt.result = cua_libcuda.symbol arguments;                                  \
+        return end_creation(&attempt, device);                                              \
+    }
+CUA_CONTEXT_CREATE_HOOKS(X)
+#undef X
+
+static cua_context *primary_of(CUdevice device)
+{
+    cua_context *context = cua_contexts;
+    while (context && (!context->primary || context->ordinal != device || context->dead))
+        context = context->next;
+    return context;
+}
+
+/* When the driver will not say, the context counts as gone: memory that is still there is then lost
+ * until the real end, whereas serving memory that is gone would corrupt data. */
+static bool primary_is_gone(CUdevice device)
+{
+    unsigned flags;
+    int active;
+    for (int tries = 0; tries < 2; tries++)
+        if (cua_libcuda.DevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS)
+            return !active;
+    return true;
+}
+
+CUresult cua_on_DevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    cua_context *known = primary_of(device);
+    if (known && primary_is_gone(device)) /* by a route that no hook sees */
+        cua_context_retire(known);
+
+    cua_attempt attempt = cua_attempt_on(cua_gpu_open(device), CUA_VIA_CONTEXT,
+                                         "cuDevicePrimaryCtxRetain", CUA_UNKNOWN);
+    while (cua_attempt_next(&attempt))
+        attempt.result = cua_libcuda.DevicePrimaryCtxRetain(context, device);
+    return end_creation(&attempt, device);
+}
+
+/* Brackets a call that may destroy the context, which may be NULL. */
+static cua_context *before_end(cua_context *context)
+{
+    if (context) {
+        context->ending++;
+        cua_process_drain(&context->pins);
+    }
+    return context;
+}
+
+static void after_end(cua_context *context, bool gone)
+{
+    if (!context)
+        return;
+    if (gone)
+        cua_context_retire(context);
+    context->ending--;
+}
+
+static CUresult release_primary(CUresult (*call)(CUdevice), CUdevice device)
+{
+    cua_context *context = before_end(primary_of(device));
+    CUresult result = call(device);
+    after_end(context, context && result == CUDA_SUCCESS && primary_is_gone(device));
+    return result;
+}
+
+CUresult cua_on_DevicePrimaryCtxRelease(CUdevice device)
+{
+    return release_primary(cua_libcuda.DevicePrimaryCtxRelease, device);
+}
+
+CUresult cua_on_DevicePrimaryCtxRelease_v2(CUdevice device)
+{
+    return release_primary(cua_libcuda.DevicePrimaryCtxRelease_v2, device);
+}
+
+static CUresult reset_primary(CUresult (*call)(CUdevice), CUdevice device)
+{
+    cua_context *context = before_end(primary_of(device));
+    CUresult result = call(device);
+    after_end(context, result == CUDA_SUCCESS);
+    return result;
+}
+
+CUresult cua_on_DevicePrimaryCtxReset(CUdevice device)
+{
+    return reset_primary(cua_libcuda.DevicePrimaryCtxReset, device);
+}
+
+CUresult cua_on_DevicePrimaryCtxReset_v2(CUdevice device)
+{
+    return reset_primary(cua_libcuda.DevicePrimaryCtxReset_v2, device);
+}
+
+static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle)
+{
+    cua_context *context = before_end(cua_context_find(handle));
+    CUresult result = call(handle);
+    after_end(context, result == CUDA_SUCCESS);
+    return result;
+}
+
+CUresult cua_on_CtxDestroy(CUcontext context)
+{
+    return destroy(cua_libcuda.CtxDestroy, context);
+}
+
+CUresult cua_on_CtxDestroy_v2(CUcontext context)
+{
+    return destroy(cua_libcuda.CtxDestroy_v2, context);
+}
+
+/* It destroys the context only if no cuCtxAttach is outstanding, and then unbinds it. */
+CUresult cua_on_CtxDetach(CUcontext context)
+{
+    CUcontext current = NULL;
+    cua_context *known = before_end(cua_context_find(context));
+    CUresult result = cua_libcuda.CtxDetach(context);
+    cua_libcuda.CtxGetCurrent(&current);
+    after_end(known, result == CUDA_SUCCESS && current != context);
+    return result;
+}
+
+CUresult cua_on_CtxFromGreenCtx(CUcontext *context, void *green)
+{
+    CUresult result = cua_libcuda.CtxFromGreenCtx(context, green);
+    if (result == CUDA_SUCCESS && !cua_context_add_green(green, *context))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    return result;
+}
+
+/* A green context holds a reference on its primary, which may be the last. */
+CUresult cua_on_GreenCtxDestroy(void *green)
+{
+    cua_context *primaries[CUA_MAX_DEVICES];
+    for (CUdevice device = 0; device < CUA_MAX_DEVICES; device++)
+        primaries[device] = before_end(primary_of(device));
+    CUresult result = cua_libcuda.GreenCtxDestroy(green);
+    if (result == CUDA_SUCCESS)
+        cua_context_remove_green(green);
+    for (CUdevice device = 0; device < CUA_MAX_DEVICES; device++)
+        after_end(primaries[device],
+                  primaries[device] && result == CUDA_SUCCESS && primary_is_gone(device));
+    return result;
+}
+
+static cua_accessor *find_accessor(const cua_context *owner, const cua_context *context)
+{
+    cua_accessor *accessor = owner->accessors;
+    while (accessor && accessor->context != context)
+        accessor = accessor->next;
+    return accessor;
+}
+
+static cua_accessor *add_accessor(cua_context *owner, cua_context *context)
+{
+    cua_lock_take(&owner->account->lock);
+    cua_accessor *accessor = find_accessor(owner, context);
+    if (!accessor && (accessor = malloc(sizeof *accessor))) {
+        *accessor = (cua_accessor){.next = owner->accessors, .context = context};
+        owner->accessors = accessor;
+    }
+    cua_lock_drop(&owner->account->lock);
+    return accessor;
+}
+
+CUresult cua_on_CtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+    cua_context *context = cua_context_current(), *owner = peer ? cua_context_of(peer) : NULL;
+    cua_accessor *accessor = context && owner ? add_accessor(owner, context) : NULL;
+
+    cua_attempt attempt =
+        cua_attempt_in(context, CUA_VIA_CONTEXT, "cuCtxEnablePeerAccess", CUA_UNKNOWN);
+    while (cua_attempt_next(&attempt))
+        attempt.result = cua_libcuda.CtxEnablePeerAccess(peer, flags);
+    if (attempt.result == CUDA_SUCCESS && !accessor) {
+        /* Frees would not wait for a peer that is not on record. */
+        cua_libcuda.CtxDisablePeerAccess(peer);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (attempt.result == CUDA_SUCCESS)
+        accessor->enabled = true;
+    return cua_attempt_end(&attempt, NULL);
+}
+
+CUresult cua_on_CtxDisablePeerAccess(CUcontext peer)
+{
+    cua_context *context = cua_context_current(), *owner = cua_context_find(peer);
+    cua_accessor *accessor = context && owner ? find_accessor(owner, context) : NULL;
+    CUresult result = cua_libcuda.CtxDisablePeerAccess(peer);
+    /* Work queued before this call may still be running, and then frees keep waiting for it. */
+    if (result == CUDA_SUCCESS && accessor && cua_context_visit(context)) {
+        if (cua_fence_reach(context, CUA_RELEASE_IF_QUIET))
+            accessor->enabled = false;
+        cua_context_end_visit(context);
+    }
+    return result;
+}
