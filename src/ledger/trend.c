@@ -48,7 +48,8 @@ void cua_trend_note(cua_trend *trend, const cua_floor *floor)
     if (has_paused(trend, FINAL_PAUSE))
         end_run(trend, *top);
     trend->top = (cua_high){*floor, trend->turns};
-    trend->rises++;
+    if (!trend->rises++)
+        trend->base_bytes = floor->bytes;
     if (!(trend->rises & (trend->rises - 1))) {
         trend->older = trend->newer;
         trend->newer = trend->top;
@@ -88,5 +89,5 @@ cua_growth cua_trend_judge(const cua_trend *trend, uint64_t allocs)
         return (cua_growth){0};
     uint64_t per_step = cua_max(1, (to->bytes - from->bytes) / (to->step - from->step));
     uint64_t rising_steps = (to->bytes - trend->base_bytes + per_step / 2) / per_step;
-    return (cua_growth){cua_max(1, cua_min(rising_steps, to->step)), per_step};
+    return (cua_growth){cua_min(1 + rising_steps, to->step), per_step};
 }

@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     uint64_t turns;              /* steps noted: the site's own clock, which stops while it rests */
-    uint64_t base_bytes;         /* the level from which the run rose */
+    uint64_t base_bytes;         /* its first high, which may hold all that was set up */
     uint64_t rises, longest_run; /* of this run, and of those that have ended */
     cua_high top;                /* the latest */
     cua_high older, newer;       /* the highs whose numbers are the last two powers of two */

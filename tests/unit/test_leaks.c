@@ -1,9 +1,12 @@
 /* Leaks are found, with marked and with inferred steps, and nothing else is called one. */
+#include <stdio.h>
+
 #include "base/units.h"
 #include "support/book.h"
 
 enum {
     LAYERS = 12,
+    TRACE_IDS = 1 << 18,
     /* The lines of the model job. Evaluation has a set of its own. */
     INPUT = 0,
     TEMPORARY,
@@ -24,20 +27,22 @@ typedef struct {
     booked input, loss, gradients[LAYERS];
 } job;
 
-static void assert_no_leak(const job *it)
+static const cua_ledger_site *first_leak(const cua_ledger *ledger)
 {
-    for (uint32_t i = 0; i < it->ledger->site_count; i++) {
-        if (cua_ledger_growth(it->ledger, &it->ledger->sites[i]).steps)
-            fail_msg("seed %d: line %d leaks at step %d", (int)it->seed,
-                     (int)(it->ledger->sites[i].stack - book_stack(0)), (int)it->ledger->steps);
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        if (cua_ledger_growth(ledger, &ledger->sites[i]).steps)
+            return &ledger->sites[i];
     }
+    return NULL;
 }
 
 static booked allocate(job *it, unsigned line, cua_receiver receiver, uint64_t bytes)
 {
     booked block = book_add_for(it->ledger, line, it->modules ? receiver : 0, bytes);
-    if (it->steady)
-        assert_no_leak(it);
+    const cua_ledger_site *leak = it->steady ? first_leak(it->ledger) : NULL;
+    if (leak)
+        fail_msg("seed %d: line %d leaks at step %d", (int)it->seed,
+                 (int)(leak->stack - book_stack(0)), (int)it->ledger->steps);
     return block;
 }
 
@@ -218,6 +223,50 @@ static void setting_up_makes_no_steps(void **state)
     book_close(ledger);
 }
 
+/* A trace has no stacks, so an allocation's place in its step stands for one. Returns how many
+ * steps ended with a leak. */
+static int leaky_steps(const char *name, bool marks)
+{
+    char command[512];
+    snprintf(command, sizeof command, "xz -dc '%s/traces/%s.trace.xz'", TEST_DATA, name);
+    FILE *trace = popen(command, "r"); /* NOLINT(cert-env33-c): the command is our own */
+    cua_ledger *ledger = book_open();
+    booked *blocks = calloc(TRACE_IDS, sizeof *blocks);
+    assert_true(trace && blocks);
+    int leaky = 0;
+    unsigned place = TRACE_IDS; /* the first step also sets up, from other lines */
+    for (char line[512], *rest; fgets(line, sizeof line, trace);) {
+        booked *block = &blocks[strtoul(line + 1, &rest, 10) % TRACE_IDS];
+        if (*line == 'a') {
+            *block = book_add(ledger, place++, cua_max(1, strtoull(rest, NULL, 10)));
+        } else if (*line == 'f') {
+            book_remove(ledger, block);
+        } else if (*line == 's') {
+            place = 0;
+            leaky += first_leak(ledger) != NULL;
+            if (marks)
+                cua_ledger_mark_step(ledger);
+        }
+    }
+    assert_int_equal(pclose(trace), 0);
+    assert_true(ledger->steps >= 8);
+    free(blocks);
+    book_close(ledger);
+    return leaky;
+}
+
+static void of_the_recorded_jobs_only_the_one_that_keeps_its_results_leaks(void **state)
+{
+    (void)state;
+    static const char *const steady[] = {"effdet-like",    "gpt-varlen", "llama-ckpt", "llm-decode",
+                                         "multiscale-det", "speech-rnn", "vit-seg"};
+    for (int marks = 0; marks < 2; marks++) {
+        for (size_t i = 0; i < CUA_COUNT(steady); i++)
+            assert_int_equal(leaky_steps(steady[i], marks), 0);
+        assert_true(leaky_steps("pointcloud", marks) > 20);
+    }
+}
+
 static job marked = {.marks = true, .modules = true}, inferred = {.modules = true}, native;
 
 #define IN_EVERY_MODE(test)                                 \
@@ -238,6 +287,7 @@ int main(void)
         IN_EVERY_MODE(a_list_that_is_emptied_every_epoch_is_no_leak),
         IN_EVERY_MODE(inferred_steps_match_the_loop),
         cmocka_unit_test(setting_up_makes_no_steps),
+        cmocka_unit_test(of_the_recorded_jobs_only_the_one_that_keeps_its_results_leaks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
