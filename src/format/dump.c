@@ -44,9 +44,8 @@ static void write_site(cua_json *json, cua_frame_table *frames, const cua_site *
     cua_json_end_object(json);
 }
 
-static void write_device(cua_json *json, cua_frame_table *frames, const cua_snapshot_device *device)
+void cua_dump_write_device_summary(cua_json *json, const cua_snapshot_device *device)
 {
-    cua_json_object(json, NULL);
     cua_fields_write(json, cua_device_fields, device);
     cua_json_object(json, "counts");
     cua_fields_write(json, cua_counts_fields, &device->counts);
@@ -55,6 +54,12 @@ static void write_device(cua_json *json, cua_frame_table *frames, const cua_snap
                            sizeof *device->shares);
     cua_fields_write_array(json, "neighbours", cua_neighbour_fields, device->neighbours,
                            device->neighbour_count, sizeof *device->neighbours);
+}
+
+static void write_device(cua_json *json, cua_frame_table *frames, const cua_snapshot_device *device)
+{
+    cua_json_object(json, NULL);
+    cua_dump_write_device_summary(json, device);
     cua_fields_write_array(json, "samples", cua_sample_fields, device->samples,
                            device->sample_count, sizeof *device->samples);
     cua_json_array(json, "sites");
@@ -80,6 +85,15 @@ static void write_failure(cua_json *json, cua_frame_table *frames, const cua_fai
     cua_json_end_object(json);
 }
 
+void cua_dump_write_process(cua_json *json, const cua_snapshot *snapshot)
+{
+    cua_fields_write(json, cua_process_fields, snapshot);
+    cua_json_object(json, "settings");
+    for (size_t i = 0; i < snapshot->setting_count; i++)
+        cua_json_string(json, snapshot->settings[i].key, snapshot->settings[i].value);
+    cua_json_end_object(json);
+}
+
 void cua_dump_render(const cua_snapshot *snapshot, cua_text *out)
 {
     cua_json json = {.out = out};
@@ -88,11 +102,7 @@ void cua_dump_render(const cua_snapshot *snapshot, cua_text *out)
     cua_json_object(&json, NULL);
     cua_json_string(&json, "format", CUA_DUMP_FORMAT);
     cua_json_uint(&json, "format_version", CUA_DUMP_VERSION);
-    cua_fields_write(&json, cua_process_fields, snapshot);
-    cua_json_object(&json, "settings");
-    for (size_t i = 0; i < snapshot->setting_count; i++)
-        cua_json_string(&json, snapshot->settings[i].key, snapshot->settings[i].value);
-    cua_json_end_object(&json);
+    cua_dump_write_process(&json, snapshot);
     write_failure(&json, &frames, snapshot->failure);
 
     cua_json_array(&json, "devices");

@@ -1,8 +1,8 @@
 /* dump.h: a snapshot as versioned JSON, as docs/dump-format.md describes it. */
 #pragma once
 
+#include "base/json.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "format/snapshot.h"
 
 #define CUA_DUMP_FORMAT "cualloc-dump"
@@ -26,3 +26,7 @@ void cua_dump_render(const cua_snapshot *snapshot, cua_text *out);
 
 /* Writes it atomically, readable by its owner only. A failure leaves no file behind. */
 cua_status cua_dump_save(const cua_snapshot *snapshot, const char *path, cua_error *error);
+
+/* The members that the JSON report shares with a dump. Each adds to the object that is open. */
+void cua_dump_write_process(cua_json *json, const cua_snapshot *snapshot);
+void cua_dump_write_device_summary(cua_json *json, const cua_snapshot_device *device);

@@ -15,13 +15,13 @@ enum {
 static const struct {
     const char *key, *title;
 } parts[CUA_PART_COUNT] = {
-    [CUA_PART_LIVE] = {"live_bytes", "live"},
-    [CUA_PART_IDLE] = {"idle_bytes", "idle in the cache"},
-    [CUA_PART_OTHER_CALLS] = {"other_calls_bytes", "other CUDA calls"},
-    [CUA_PART_CONTEXT] = {"context_bytes", "context and libraries"},
-    [CUA_PART_NEIGHBOURS] = {"other_processes_bytes", "other processes"},
-    [CUA_PART_UNATTRIBUTED] = {"unattributed_bytes", "not attributed"},
-    [CUA_PART_FREE] = {"free_bytes", "free"},
+    [CUA_PART_LIVE] = {"live", "live"},
+    [CUA_PART_IDLE] = {"idle", "idle in the cache"},
+    [CUA_PART_OTHER_CALLS] = {"other_calls", "other CUDA calls"},
+    [CUA_PART_CONTEXT] = {"context", "context and libraries"},
+    [CUA_PART_NEIGHBOURS] = {"other_processes", "other processes"},
+    [CUA_PART_UNATTRIBUTED] = {"unattributed", "not attributed"},
+    [CUA_PART_FREE] = {"free", "free"},
 };
 
 const char *cua_part_key(cua_part part)

@@ -69,8 +69,7 @@ static void add_site(cua_holder *holder, const cua_site *site, const cua_place *
     }
 }
 
-/* What the device holds beyond its sites, so that the columns add up. */
-static cua_site siteless_remainder(const cua_snapshot_device *device)
+cua_site cua_siteless_remainder(const cua_snapshot_device *device)
 {
     cua_site rest = {.at_peak_bytes = device->peak_allocated_bytes};
     for (size_t i = 0; i < device->site_count; i++)
@@ -104,7 +103,7 @@ static bool group_sites(cua_holders *holders, cua_map *by_place, const cua_snaps
     cua_holder *siteless = find_holder(holders, by_place, &(cua_place){0}, device->allocator);
     if (!siteless)
         return false;
-    cua_site rest = siteless_remainder(device);
+    cua_site rest = cua_siteless_remainder(device);
     add_figures(&siteless->sum, &rest);
     holders->siteless = (size_t)(siteless - holders->items);
     return true;

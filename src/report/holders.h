@@ -29,6 +29,9 @@ typedef struct {
 bool cua_holders_gather(cua_holders *holders, const cua_snapshot_device *device);
 void cua_holders_destroy(cua_holders *holders);
 
+/* What the device holds beyond its sites, as a site without a stack. */
+cua_site cua_siteless_remainder(const cua_snapshot_device *device);
+
 /* Names a figure of a holder, as in CUA_HOLDER_FIGURE(sum.live_bytes). */
 #define CUA_HOLDER_FIGURE(member) offsetof(cua_holder, member)
 uint64_t cua_holder_figure(const cua_holder *holder, size_t figure);

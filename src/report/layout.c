@@ -112,6 +112,21 @@ void cua_page_wrapf(const cua_page *page, size_t indent, const char *format, ...
     cua_text_destroy(&line);
 }
 
+cua_short_text cua_clip(const char *text, size_t columns)
+{
+    cua_short_text out = {0};
+    size_t length = 0, kept = 0, width = 0;
+    while (text[length] && width <= columns && length < sizeof out.text) {
+        kept = width < columns && length + 1 < sizeof out.text ? length : kept;
+        length += measure(text + length, &width);
+    }
+    if (width <= columns && length < sizeof out.text)
+        memcpy(out.text, text, length);
+    else
+        snprintf(out.text, sizeof out.text, "%.*s~", (int)kept, text);
+    return out;
+}
+
 cua_short_text cua_count_format(uint64_t count, const char *noun)
 {
     cua_short_text out;

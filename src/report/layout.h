@@ -42,6 +42,9 @@ typedef struct {
     char text[32];
 } cua_short_text;
 
+/* As much of `text` as fits in `columns`, ending in "~" if that is not all. */
+cua_short_text cua_clip(const char *text, size_t columns);
+
 /* "1 block", "212 blocks". */
 cua_short_text cua_count_format(uint64_t count, const char *noun);
 #define CUA_COUNTED(count, noun) (cua_count_format(count, noun).text)

@@ -17,3 +17,11 @@ set_property(GLOBAL APPEND PROPERTY CUA_LAYERS cua_cli)
 add_executable(cualloc_cli main.c)
 set_target_properties(cualloc_cli PROPERTIES OUTPUT_NAME cualloc)
 target_link_libraries(cualloc_cli PRIVATE -Wl,--whole-archive cua_cli -Wl,--no-whole-archive)
+
+# The HTML report's page is built into the program.
+file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+add_custom_command(OUTPUT page_template.c DEPENDS ${page_files} report/embed.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DPAGE=${CMAKE_CURRENT_SOURCE_DIR}/report/page
+                           -DOUTPUT=page_template.c
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/report/embed.cmake)
+target_sources(cua_cli PRIVATE page_template.c)

@@ -1,0 +1,142 @@
+// The flame graph. A node's children are worked out when it is first drawn, and only nodes that are
+// wide enough to see are drawn, so the cost follows the picture and not the number of stacks.
+
+class FlameNode {
+  // `paths` are the stacks through this node, each as { frames (outermost first), bytes, site }.
+  constructor(parent, frame) {
+    Object.assign(this, { parent, frame, depth: parent ? parent.depth + 1 : 0, paths: [], bytes: 0 });
+  }
+
+  add(path) {
+    // A node has a site while all that passes through it belongs to one.
+    this.site = !this.paths.length || this.site === path.site ? path.site : null;
+    this.paths.push(path);
+    this.bytes += path.bytes;
+  }
+
+  get children() {
+    if (this.found) return this.found;
+    const byPlace = new Map();
+    for (const path of this.paths) {
+      const frame = path.frames[this.depth];
+      if (!frame) continue;
+      frame.key ??= `${fullPlace(frame)} ${frame.name}`;
+      if (!byPlace.has(frame.key)) byPlace.set(frame.key, new FlameNode(this, frame));
+      byPlace.get(frame.key).add(path);
+    }
+    return (this.found = [...byPlace.values()].sort((a, b) => b.bytes - a.bytes));
+  }
+
+  get label() {
+    return this.frame ? frameLabel(this.frame) : "all";
+  }
+}
+
+class Flame {
+  static ROW = 22;
+  static MOST_ROWS = 256;
+  static LEAST_WIDTH = 2;
+
+  constructor(device) {
+    this.device = device;
+    this.section = find("#flame");
+    this.canvas = this.section.querySelector("canvas");
+    this.libraries = this.section.querySelector("input");
+    this.figure = report.reason === "exit" ? "at_peak_bytes" : "live_bytes";
+
+    const rebuild = () => {
+      this.build();
+      this.draw();
+    };
+    const now = device.failed ? "At OOM" : report.reason === "exit" ? "At exit" : "At the dump";
+    fillSwitch(this.section.querySelector(".switch"), [[now, "live_bytes"], ["At peak", "at_peak_bytes"]],
+      this.figure, (figure) => {
+        this.figure = figure;
+        rebuild();
+      });
+    this.libraries.onchange = rebuild;
+    this.canvas.onclick = (event) => {
+      const node = this.nodeAt(event.offsetX, event.offsetY);
+      this.focus = node?.zoomTo ?? node ?? this.focus;
+      this.draw();
+    };
+    attachTooltip(this.canvas, (x, y) => this.describe(this.nodeAt(x, y)));
+    this.build();
+  }
+
+  build() {
+    this.focus = this.root = new FlameNode(null, null);
+    for (const stack of this.device.stacks) {
+      if (!stack[this.figure]) continue;
+      const frames = [...(this.libraries.checked ? stack.frames : ownFrames(stack))].reverse();
+      if (!frames.length) frames.push({ name: stack.site.label, file: "" });
+      this.root.add({ frames, bytes: stack[this.figure], site: stack.site });
+    }
+  }
+
+  layOut(width) {
+    const boxes = [];
+    const place = (node, x, span) => {
+      boxes.push({ node, x, span });
+      if (node.depth + 1 >= Flame.MOST_ROWS) return;
+      for (const child of node.children) {
+        const childSpan = (span * child.bytes) / node.bytes;
+        if (childSpan < Flame.LEAST_WIDTH) {
+          // The rest are smaller still. One box stands for them, so that no bytes seem to vanish.
+          const hidden = node.children.slice(node.children.indexOf(child));
+          const rest = { label: counted(hidden.length, "smaller stack"), depth: child.depth, zoomTo: node,
+            bytes: sum(hidden, (small) => small.bytes), paths: [] };
+          boxes.push({ node: rest, x, span: (span * rest.bytes) / node.bytes });
+          break;
+        }
+        place(child, x, childSpan);
+        x += childSpan;
+      }
+    };
+    for (let node = this.focus.parent; node; node = node.parent) boxes.push({ node, x: 0, span: width });
+    place(this.focus, 0, width);
+    return boxes;
+  }
+
+  drawBox(pen, { node, x, span }, colours) {
+    const y = node.depth * Flame.ROW;
+    const colour = node.frame && node.site && (node.site.colour ?? colours.other);
+    pen.globalAlpha = marking.opacity(marking.site && node.paths.some((path) => path.site === marking.site));
+    pen.fillStyle = colour || colours.idle;
+    pen.fillRect(x, y, Math.max(1, span - 1), Flame.ROW - 1);
+    if (span < 36) return;
+    pen.save();
+    pen.beginPath();
+    pen.rect(x, y, span - 5, Flame.ROW);
+    pen.clip();
+    pen.fillStyle = colour ? colours.onColour : colours.text;
+    pen.fillText(`${node.label}  \u00b7  ${size(node.bytes)}`, x + 6, y + Flame.ROW / 2);
+    pen.restore();
+  }
+
+  draw() {
+    this.boxes = [];
+    if (!showChart(this.section, this.root.bytes > 0)) return;
+    const laidOutFor = this.canvas.clientWidth;
+    this.boxes = this.layOut(laidOutFor);
+    const rows = largest(this.boxes, (box) => box.node.depth) + 1;
+    const { pen, width } = prepareCanvas(this.canvas, rows * Flame.ROW);
+    if (width !== laidOutFor) this.boxes = this.layOut(width); // a scroll bar came or went
+    const colours = { other: cssValue("--other"), idle: cssValue("--idle"), text: cssValue("--text"),
+      onColour: cssValue("--on-colour") };
+    for (const box of this.boxes) this.drawBox(pen, box, colours);
+  }
+
+  nodeAt(x, y) {
+    const depth = Math.floor(y / Flame.ROW);
+    return this.boxes.find((box) => box.node.depth === depth && x >= box.x && x < box.x + box.span)?.node;
+  }
+
+  describe(node) {
+    return node && [
+      make("b.code", node.label),
+      node.frame && make("p.code.muted", fullPlace(node.frame)),
+      make("p", `${size(node.bytes)}, ${percent(node.bytes, this.root.bytes)} of all`),
+    ];
+  }
+}

@@ -1,0 +1,67 @@
+// The report's data, and what the views agree on: colours, stacks and the marked site.
+
+const report = JSON.parse(find("#data").textContent);
+
+const PALETTE = ["#6ea8fe", "#f5a65b", "#5fc9a2", "#e98bb5", "#b79cf2", "#e3cd5b", "#62c6e0", "#a7cf6b"];
+const DIMMED_OPACITY = 0.25;
+
+// A segment's blocks are one flat list with these columns.
+const BLOCK = { OFFSET: 0, BYTES: 1, REQUESTED: 2, STACK: 3, PENDING: 4, STRANDED: 5, COLUMNS: 6 };
+
+// Links each stack with its site, and gives the sites that matter most a colour of their own.
+function prepareDevice(device) {
+  for (const site of device.sites) site.stacks = [];
+  for (const stack of device.stacks) {
+    stack.site = device.sites[stack.site];
+    stack.frames = stack.frames.map((index) => report.frames[index]);
+    stack.site.stacks.push(stack);
+  }
+  device.sites = device.sites.filter((site) => site.stack_count || site.own_peak_bytes);
+  const weight = (site) => Math.max(site.own_peak_bytes, site.stranded_bytes);
+  device.leaders = device.sites.filter(weight).sort((a, b) => weight(b) - weight(a)).slice(0, PALETTE.length);
+  device.leaders.forEach((site, index) => (site.colour = PALETTE[index]));
+  device.failed = report.failure?.current && report.failure.ordinal === device.ordinal;
+}
+
+const siteName = (site) => [swatch(site.colour ?? "var(--other)"), make("span.code", site.label)];
+
+const marking = {
+  site: null,
+  onChange: () => {},
+  toggle(site) {
+    this.site = this.site === site ? null : site;
+    this.onChange();
+  },
+  opacity(isMarked) {
+    return !this.site || isMarked ? 1 : DIMMED_OPACITY;
+  },
+};
+
+function frameLabel(frame) {
+  const file = frame.file.slice(frame.file.lastIndexOf("/") + 1);
+  return frame.line ? `${file}:${frame.line} in ${frame.name}` : frame.name;
+}
+
+const fullPlace = (frame) => (frame.line ? `${frame.file}:${frame.line}` : frame.file);
+
+// The user's own frames, innermost first; all of them if there are none.
+function ownFrames(stack) {
+  const own = stack.frames.filter((frame) => !frame.library);
+  return own.length ? own : stack.frames;
+}
+
+// A short stack for a tooltip, with each run of library frames folded into one line.
+function briefStack(stack) {
+  const MOST_LINES = 10;
+  const shown = new Set(ownFrames(stack));
+  const lines = [];
+  for (const frame of stack.frames) {
+    if (shown.has(frame)) lines.push({ frame });
+    else if (lines.at(-1)?.folded) lines.at(-1).folded++;
+    else lines.push({ folded: 1 });
+  }
+  return make("ol.stack.code",
+    lines.slice(0, MOST_LINES).map(({ frame, folded }) =>
+      frame ? make("li", frameLabel(frame)) : make("li.muted", counted(folded, "library frame"))),
+    lines.length > MOST_LINES && make("li.muted", "\u2026"));
+}

@@ -1,0 +1,143 @@
+// The parts that are words and figures: verdict, card, processes, comparisons and the job.
+
+// A sentence that starts with a file's name must keep its case.
+const capitalised = (text) => text.replace(/^[a-z](?=[a-z]*[ ,])/, (letter) => letter.toUpperCase());
+
+function failedRequest(failure) {
+  return make("details",
+    make("summary",
+      failure.current ? "Failed request: " : "A request failed earlier: ",
+      make("span.code", failure.label),
+      failure.source && make("code.source", failure.source)),
+    make("ol.stack.code", failure.stack.map((frame) => make("li", frame))));
+}
+
+function verdictTitle(device) {
+  if (!device.failed) return device.cause === "none" ? "Nothing looks wrong" : "Worth a look";
+  const tried = report.failure.tried_bytes;
+  return tried === null ? "Out of memory" : `Out of memory allocating ${size(tried)}`;
+}
+
+function showVerdict(device) {
+  const section = find("#verdict");
+  const tone = device.failed ? "alarm" : device.cause === "none" ? "good" : "warning";
+  section.style.setProperty("--tone", `var(--${tone})`);
+  fill(section,
+    make("div.title", make("h2", verdictTitle(device)), device.cause !== "none" && make("span.chip", device.cause)),
+    make("p.sentence", capitalised(device.why)),
+    device.advice && make("p.sentence", make("b.good", "Try: "), device.advice),
+    report.failure?.ordinal === device.ordinal && failedRequest(report.failure),
+    device.failed && make("p.code.muted", report.failure.message));
+}
+
+const PART_COLOURS = {
+  live: "#3f7fe0",
+  idle: "#e8a598",
+  other_calls: "#2fa59a",
+  context: "#8490a3",
+  other_processes: "#c2569b",
+  unattributed: "#b3a68c",
+  free: "var(--idle)",
+};
+
+function showCard(device) {
+  const parts = device.card.filter((part) => part.bytes || part.part === "live");
+  const slice = (part) => {
+    const element = Object.assign(make("div"), { title: `${part.title}: ${size(part.bytes)}` });
+    element.style.flex = `${part.bytes} 1 0`;
+    element.style.background = PART_COLOURS[part.part];
+    return element;
+  };
+  const facts = [
+    device.name,
+    device.total_bytes === null ? "size not recorded" : size(device.total_bytes),
+    device.cap_bytes !== null && `capped at ${size(device.cap_bytes)}`,
+    `peak ${size(device.peak_allocated_bytes)} live`,
+    device.spilled_bytes && `${size(device.spilled_bytes)} spilled to the host`,
+  ];
+  fill(find("#card"),
+    make("div.title", make("h2", `GPU ${device.ordinal}`), make("p", facts.filter(Boolean).join(" \u00b7 "))),
+    make("div.bar", parts.filter((part) => part.bytes).map(slice)),
+    make("div.parts", parts.map((part) => make("div",
+      swatch(PART_COLOURS[part.part]), part.title, make("b", size(part.bytes)), make("p.muted", part.note)))));
+}
+
+function rankState(rank) {
+  const cause = rank.cause === "none" ? "" : rank.cause;
+  if (!rank.failed) return make("span.warning", cause);
+  return make("span.alarm", `${rank.failed_first ? "failed first" : "failed"}: ${cause}`);
+}
+
+function strayContext({ stray_context: stray }) {
+  return stray && make("span.warning", `${stray.bytes ? size(stray.bytes) : "a context"} on GPU ${stray.ordinal}`);
+}
+
+function showRanks() {
+  if (!(report.ranks?.length > 1)) return;
+  find("#ranks").hidden = false;
+  fill(find("#ranks-summary"), `${report.ranks_summary} The rest of this page is about ${report.process}.`);
+  const urgency = (rank) => 2 * rank.failed_first + rank.failed + (rank.cause !== "none");
+  const state = { title: "State", style: "words", value: urgency, show: (_, rank) => rankState(rank) };
+  new Table(find("#ranks-table"), [
+    { title: "Process", style: "words", value: (rank) => rank.rank ?? rank.pid, show: (_, rank) => rank.name },
+    { title: "Host", style: "words", value: (rank) => rank.host },
+    state,
+    { title: "GPU", value: (rank) => rank.ordinal },
+    figureColumn("Peak", "peak_bytes", size),
+    figureColumn("Live", "allocated_bytes", size),
+    figureColumn("Reserved", "reserved_bytes", size),
+    { title: "Stray context", value: (rank) => (rank.stray_context ? rank.stray_context.bytes ?? 1 : 0),
+      show: (_, rank) => strayContext(rank) },
+  ], { sortedBy: state }).setItems(report.ranks);
+}
+
+function signedSize(bytes) {
+  if (!bytes) return make("span.muted", "no change");
+  return bytes > 0 ? make("span.alarm", `+${size(bytes)}`) : make("span.good", `\u2212${size(-bytes)}`);
+}
+
+function changedLine(label, site) {
+  const moved = site.label_before !== label && `was ${site.label_before}`;
+  const note = site.gone ? "gone" : site.label_before === null ? "new" : moved;
+  return [make("span.code", label), note && make("span.muted", ` (${note})`)];
+}
+
+function showChanges(section, changes) {
+  if (!changes) return;
+  const table = make("div");
+  const total = (title, { before_bytes, after_bytes, change_bytes }) => make("div",
+    title, make("b", signedSize(change_bytes)), make("p.muted", `${size(before_bytes)} \u2192 ${size(after_bytes)}`));
+  fill(section,
+    make("div.title", make("h2", "Compared with"), make("p", changes.against)),
+    make("div.parts", total("peak", changes.peak), total("live", changes.live), total("reserved", changes.reserved)),
+    changes.sites.length > 0 && table).hidden = false;
+  new Table(table, [
+    { title: "Line", style: "words.wide", value: (site) => site.label, show: changedLine },
+    { title: "Change at peak", value: (site) => site.at_peak.change_bytes, show: signedSize },
+    { title: "At peak now", value: (site) => site.at_peak.after_bytes, show: size },
+    { title: "Change in live", value: (site) => site.live.change_bytes, show: signedSize },
+    { title: "Live now", value: (site) => site.live.after_bytes, show: size },
+  ]).setItems(changes.sites);
+}
+
+function activity({ requests, cache_hits, driver_allocs, driver_frees, driver_ns }) {
+  return `${counted(requests, "request")}, ${percent(cache_hits, requests)} from the cache; ` +
+    `${counted(driver_allocs, "driver allocation")} and ${counted(driver_frees, "free")}` +
+    (driver_ns ? ` took ${duration(driver_ns)}` : "");
+}
+
+function showJob(device) {
+  const facts = [
+    ["Command", report.command],
+    ["Written", report.epoch_ns && new Date(report.epoch_ns / 1e6).toLocaleString()],
+    ["Running for", report.uptime_ns && duration(report.uptime_ns)],
+    ["Activity", device?.counts.requests && activity(device.counts)],
+    ["CUALLOC_CONF", report.conf],
+    ["PYTORCH_CUDA_ALLOC_CONF", report.pytorch_conf],
+    ["Settings in force", Object.entries(report.settings).map((pair) => pair.join(":")).join(", ")],
+    ["cualloc", report.version],
+  ].filter(([, value]) => value);
+  fill(find("#job"),
+    make("div.title", make("h2", "Job")),
+    make("dl", facts.flatMap(([name, value]) => [make("dt", name), make("dd.code", value)]))).hidden = !facts.length;
+}
