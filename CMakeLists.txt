@@ -5,6 +5,7 @@ project(cualloc VERSION 0.1.0 LANGUAGES C ASM
 option(CUALLOC_TESTS "Build the tests, examples and benchmarks" ON)
 option(CUALLOC_WERROR "Treat compiler warnings as errors" OFF)
 set(CUALLOC_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+set(CUALLOC_BUNDLE "" CACHE PATH "A conda environment whose libraries the installed tree brings")
 
 include(tools/cmake/Build.cmake)
 include(tools/cmake/CudaHeaders.cmake)
@@ -16,6 +17,8 @@ foreach(folder
         add_subdirectory(${folder})
     endif()
 endforeach()
+
+include(tools/cmake/Install.cmake)
 
 if(CUALLOC_TESTS)
     enable_testing()

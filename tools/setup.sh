@@ -6,15 +6,19 @@
 #   build    compilers, CMake and libraries (the default). CMake asks for NVIDIA's parts, below,
 #            when it finds no toolkit that has them
 #   test     build, and what tools/test.sh needs
-#   all      test, and what tools/test.sh --all needs: PyTorch (about 12 GB), a browser, the
-#            portable and aarch64 toolchains
+#   all      test, and what tools/test.sh --all needs: two CUDA builds of PyTorch (about 12 GB),
+#            other Pythons, a browser, and the three parts below. For Debian on x86_64
+#   deb      build, and the tools that make a .deb
+#   portable build, and a toolchain and libraries for glibc 2.28; needs micromamba or conda
+#   aarch64  a cross compiler, qemu-user, and Debian's libraries for arm64
 #   lint     build, and the linters and fuzzers
 #   nvml, cuda11, cuda12, cuda13
 #            NVIDIA's headers and runtime, from NVIDIA's packages on PyPI
-#   torch    two CUDA builds of PyTorch
+#   torch    PyTorch alone
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+unset PYTHONPATH # when pip builds cualloc, this hides pip itself
 
 # Each row: a command that succeeds if the thing is there | Debian's package | Fedora's.
 PYTHON_PACKAGES='
@@ -34,10 +38,18 @@ pkg-config zlib               | zlib1g-dev        | zlib-devel'
 TEST_PACKAGES='
 has objdump                   | binutils          | binutils
 has man                       | man-db            | man-db
+has_python_header             | python3-dev       | python3-devel
+has_library libjemalloc.so.2  | libjemalloc2      | jemalloc
 has tmux                      | tmux              | tmux'
 ALL_PACKAGES='
 has chromium                  | chromium          | chromium
 has git                       | git               | git'
+DEB_PACKAGES='
+has dpkg-shlibdeps            | dpkg-dev          | dpkg-dev
+has file                      | file              | file'
+AARCH64_PACKAGES='
+has aarch64-linux-gnu-g++     | g++-aarch64-linux-gnu | gcc-c++-aarch64-linux-gnu
+has qemu-aarch64              | qemu-user         | qemu-user'
 LINT_PACKAGES='
 has ccache                    | ccache            | ccache
 has clang                     | clang             | clang
@@ -46,6 +58,14 @@ has clang-tidy                | clang-tidy        | clang-tools-extra
 has_libfuzzer                 | libclang-rt-dev   | compiler-rt
 has git                       | git               | git
 has shellcheck                | shellcheck        | ShellCheck'
+
+has_python_header() {
+    test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
+}
+
+has_library() {
+    PATH=$PATH:/sbin ldconfig -p | grep -F "$1"
+}
 
 has_libfuzzer() {
     compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*"
@@ -103,19 +123,57 @@ toolkit() {
     ln -s lib "$1/lib64"
 }
 
+conda_forge() {
+    local manager
+    manager=$(command -v micromamba || command -v conda) ||
+        die "install micromamba or conda, then run this again"
+    "$manager" create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
+# Unpacks Debian's arm64 packages into a folder, with lists of its own, so the system stays as it is.
+arm64_root() (
+    mkdir -p "$1/apt/lists/partial"
+    cd "$1/apt"
+    touch status
+    apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::Cache=$PWD"
+        -o "Dir::State=$PWD" -o "Dir::State::status=$PWD/status" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update
+    "${apt[@]}" download "${@:2}"
+    for package in *.deb; do dpkg --extract "$package" ..; done
+    cd ..
+    rm -rf apt
+    find "$1" -lname '/*' -exec sh -c 'ln -sfr "$1$(readlink "$2")" "$2"' sh "$1" {} \;
+)
+
 part() {
     case $1 in
     build) system "$BUILD_PACKAGES" ;;
     test)
         system "$BUILD_PACKAGES$TEST_PACKAGES"
-        cached python venv pytest pytest-xdist jsonschema
+        cached python venv pytest pytest-xdist jsonschema playwright
         part cuda11
         part cuda12
         ;;
     all)
         system "$BUILD_PACKAGES$TEST_PACKAGES$ALL_PACKAGES"
-        part test
-        part torch
+        for more in test torch deb portable aarch64; do part "$more"; done
+        for version in 3.{9..14}; do cached "python-$version" conda_forge "python=$version"; done
+        for version in 3.{13,14}; do
+            cached "python-${version}t" conda_forge "python-freethreading=$version"
+        done
+        ;;
+    deb) system "$BUILD_PACKAGES$DEB_PACKAGES" ;;
+    portable)
+        system "$BUILD_PACKAGES"
+        part cuda13
+        platform=linux-$(uname -m | sed s/x86_64/64/)
+        cached portable conda_forge "sysroot_$platform=2.28" {gcc,gxx}"_$platform=13" patchelf \
+            cmocka elfutils jansson libunwind ncurses zlib
+        ;;
+    aarch64)
+        system "$BUILD_PACKAGES$AARCH64_PACKAGES"
+        cached arm64 arm64_root lib{cmocka,dw,elf,jansson,ncurses,unwind}-dev zlib1g{,-dev} \
+            lib{bz2-1.0,cmocka0,dw1,elf1,jansson4,lzma5,ncursesw6,tinfo6,unwind8,zstd1}
         ;;
     lint)
         system "$BUILD_PACKAGES$LINT_PACKAGES"

@@ -22,6 +22,10 @@ export CUALLOC_BUILD
 cd "$ROOT"
 
 tools/setup.sh "$part"
+if [[ $part == all ]]; then
+    CUALLOC_TEST_PYTHONS=$(printf '%s\n' "$CACHE"/python-3.*/bin/python | paste -sd:)
+    export CUALLOC_TEST_PYTHONS
+fi
 build "$CUALLOC_BUILD" "$@"
 ctest --test-dir "$CUALLOC_BUILD" --parallel "$(nproc)" --output-on-failure --no-tests=error
 "$CACHE/python/bin/python" -m pytest --numprocesses "$(nproc)" "${suites[@]}"

@@ -13,6 +13,13 @@ cua_dlsym_fn *cua_library_dlsym(void);
  * hold none of ours. */
 bool cua_library_loaded(const char *prefix);
 
+/* The name to open for a library that portable builds bring along (see tools/bundle.py). */
+#ifdef CUALLOC_BUNDLED
+#define CUA_BUNDLED(soname) "private-" soname
+#else
+#define CUA_BUNDLED(soname) soname
+#endif
+
 /* Opens an optional library for good, out of the program's sight, or returns NULL. Neither this nor
  * cua_library_find leaves an error behind for the program's dlerror. */
 void *cua_library_open(const char *name);

@@ -4,7 +4,7 @@
 
 bool cua_elfutils_open(cua_elfutils *calls)
 {
-    void *library = cua_library_open("libdw.so.1");
+    void *library = cua_library_open(CUA_BUNDLED("libdw.so.1"));
     if (!library)
         return false;
 #define X(name)                                     \

@@ -54,7 +54,7 @@ access_memory(void *space, uintptr_t address, uintptr_t *value, int write, void 
 /* Linked, or opened globally, libunwind would replace the program's C++ unwinder. */
 static cua_unwinder *open_libunwind(void)
 {
-    void *library = cua_library_open("libunwind.so.8");
+    void *library = cua_library_open(CUA_BUNDLED("libunwind.so.8"));
     if (!library)
         return NULL;
     unwind_accessors *(*accessors_of)(void *) =

@@ -9,22 +9,17 @@ import textwrap
 
 import pytest
 
-from harness import DATA, SANITIZE
+from cases import read_table
+from harness import SANITIZE
 
 MIB, GIB = 2**20, 2**30
 
 
 def read_cases():
-    escapes = {"\\": "\\", "n": "\n", "r": "\r", "t": "\t"}
-
-    def decode(field):
-        return re.sub(r"\\(x..|.)", lambda m: escapes.get(m[1]) or chr(int(m[1][1:], 16)), field)
-
-    text = gzip.decompress((DATA / "cases/oom-cases.tsv.gz").read_bytes()).decode()
-    (_, *keys, _), *rows = (row.split("\t") for row in text.rstrip("\n").split("\n"))
+    (_, *keys, _), *rows = read_table("oom-cases")
     for line, *sizes, cause in rows:
         figures = {key: int(size) if size else None for key, size in zip(keys, sizes)}
-        yield decode(line), {**figures, "cause": cause}
+        yield line, {**figures, "cause": cause}
 
 
 CASES = list(read_cases())

@@ -6,11 +6,7 @@
 
 option(CUALLOC_FETCH_CUDA "Download NVIDIA's headers when no toolkit has them" ON)
 
-if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
-    set(CUALLOC_CACHE $ENV{HOME}/.cache/cualloc)
-else()
-    set(CUALLOC_CACHE $ENV{XDG_CACHE_HOME}/cualloc)
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/Cache.cmake)
 
 # Sets `result` to the include folder of one of tools/setup.sh's parts.
 function(cua_fetch_nvidia part result)
@@ -37,7 +33,7 @@ macro(cua_inspect_toolkit folder)
 endmacro()
 
 find_path(CUALLOC_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda /opt/cuda
-          PATH_SUFFIXES include nvidia/cu13/include NO_CMAKE_FIND_ROOT_PATH)
+          PATH_SUFFIXES include NO_CMAKE_FIND_ROOT_PATH)
 if(EXISTS ${CUALLOC_CUDA_INCLUDE}/cuda.h)
     cua_inspect_toolkit(${CUALLOC_CUDA_INCLUDE})
 endif()
