@@ -31,7 +31,7 @@ class Bundler:
         return self.tree / "lib/cualloc/private"
 
     def patchelf(self, *arguments: object) -> str:
-        command = [self.conda / "bin/patchelf", *map(str, arguments)]
+        command = [str(word) for word in (self.conda / "bin/patchelf", *arguments)]
         return subprocess.check_output(command, text=True).strip()
 
     def copy(self, soname: str) -> None:
@@ -39,7 +39,7 @@ class Bundler:
             return
         self.copied.add(soname)
         copy = self.folder / (PREFIX + soname)
-        shutil.copy(self.conda / "lib" / soname, copy)
+        shutil.copyfile(self.conda / "lib" / soname, copy)
         subprocess.check_call(["strip", "--strip-unneeded", copy])
         self.patchelf("--set-soname", copy.name, copy)
         self.relink(copy)
@@ -60,9 +60,10 @@ class Bundler:
             if not any(f"lib/{soname}" in package["files"] for soname in self.copied):
                 continue
             info = Path(package["extracted_package_dir"]) / "info"
-            shutil.copytree(info / "licenses", folder / package["name"], dirs_exist_ok=True)
+            texts = folder / package["name"]
+            shutil.copytree(info / "licenses", texts, copy_function=shutil.copyfile, dirs_exist_ok=True)
             if "LGPL-3" in package["license"]:
-                shutil.copy(GPL, folder / package["name"])
+                shutil.copy(GPL, texts)
             home = json.loads((info / "about.json").read_text())["home"]
             yield f"{package['name']} {package['version']} ({package['license']}): {home}\n"
 
