@@ -120,8 +120,12 @@ typedef struct {
  * repeat or PyTorch's allocator is going to try again. Hold no lock. */
 void cua_monitor_refused(cua_account *account, const cua_refusal *refusal);
 
-/* Whether PyTorch's caching allocator is loaded and on. Hold no lock. */
+/* Whether PyTorch's caching allocator is loaded and on. Slow until it is; hold no lock. */
 bool cua_monitor_pytorch_caches(void);
+
+/* Whether the calling thread's request, made from `stack`, comes from that allocator. It works with
+ * CUA_STACK_NONE too. Hold no lock. */
+bool cua_monitor_pytorch_asks(cua_stack_id stack);
 
 /* Marks the end of a training step on every device. */
 void cua_monitor_step(void);

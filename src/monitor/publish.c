@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +43,21 @@ static uint64_t unreported, requested_dumps;
 static cua_lock latest_lock = {.rank = CUA_RANK_LEAF};
 static cua_last_failure latest;
 static bool has_failed;
+
+/* Writing passes cancellation points, where a thread would end with the lock held. */
+static int begin_publishing(void)
+{
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    cua_lock_take(&publishing);
+    return cancel_state;
+}
+
+static void end_publishing(int cancel_state)
+{
+    cua_lock_drop(&publishing);
+    pthread_setcancelstate(cancel_state, NULL);
+}
 
 bool cua_publish_last_failure(cua_last_failure *failure)
 {
@@ -175,7 +191,7 @@ void cua_publish_failure(cua_account *account, const cua_refusal *refusal, uint6
     cua_last_failure failure = {.ordinal = account->ordinal, .refusal = *refusal};
     failure.usual_request_bytes = enter_failure(cua_books_of(account), refusal, requested_bytes);
 
-    cua_lock_take(&publishing);
+    int cancel_state = begin_publishing();
     failed_site *site = site_by_stack(account->ordinal, refusal->stack);
     bool reporting = cua_monitor.config.report != CUA_REPORT_NEVER;
     bool room = site_count < MAX_REPORTS && stack_count < MAX_FAILED_STACKS;
@@ -189,7 +205,7 @@ void cua_publish_failure(cua_account *account, const cua_refusal *refusal, uint6
         set_last_failure(&failure);
     }
     unreported += reporting && (site || !room);
-    cua_lock_drop(&publishing);
+    end_publishing(cancel_state);
     cua_summary_update(false);
 }
 
@@ -218,7 +234,7 @@ void cua_publish_exit(void)
     const char *at_exit = getenv("CUALLOC_DUMP_AT_EXIT");
     bool dump = at_exit && !strcmp(at_exit, "1");
     bool print = cua_monitor.config.report == CUA_REPORT_EXIT;
-    cua_lock_take(&publishing);
+    int cancel_state = begin_publishing();
     if (unreported)
         cua_log("ran out of GPU memory %" PRIu64 " more time%s than reported above", unreported,
                 unreported == 1 ? "" : "s");
@@ -232,7 +248,7 @@ void cua_publish_exit(void)
         cua_text_destroy(&path);
         cua_snapshot_destroy(&snapshot);
     }
-    cua_lock_drop(&publishing);
+    end_publishing(cancel_state);
 }
 
 static void remove_requested_dump(uint64_t number)
@@ -248,7 +264,7 @@ cua_status cua_monitor_dump(const char *path, cua_text *written, cua_error *erro
 {
     if (!cua_monitor_active())
         return cua_fail(error, CUA_UNSUPPORTED, "this process has not used CUDA");
-    cua_lock_take(&publishing);
+    int cancel_state = begin_publishing();
     cua_text chosen = {0};
     if (path)
         cua_text_puts(&chosen, path);
@@ -264,6 +280,6 @@ cua_status cua_monitor_dump(const char *path, cua_text *written, cua_error *erro
             remove_requested_dump(requested_dumps - MAX_REQUESTED_DUMPS);
     }
     cua_text_destroy(&chosen);
-    cua_lock_drop(&publishing);
+    end_publishing(cancel_state);
     return status;
 }

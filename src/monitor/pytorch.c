@@ -221,8 +221,10 @@ void cua_pytorch_tensor(int ordinal, uint64_t addr, int64_t bytes, uint64_t rese
     errno = saved_errno;
 }
 
-static bool asked_by_allocator(cua_stack_id stack)
+bool cua_monitor_pytorch_asks(cua_stack_id stack)
 {
+    if (!cua_monitor_pytorch_caches())
+        return false;
     if (cua_monitor.config.stack_depth < ALLOCATOR_DEPTH || stack == CUA_STACK_NONE)
         stack = cua_stack_capture(ALLOCATOR_DEPTH);
     bool unknown = stack == CUA_STACK_NONE || stack == CUA_STACK_OVERFLOW;
@@ -233,8 +235,7 @@ bool cua_pytorch_will_retry(cua_account *account, const cua_refusal *refusal)
 {
     cua_via via = refusal->via;
     bool segment = via == CUA_VIA_POOL || via == CUA_VIA_MALLOC || via == CUA_VIA_SPILL;
-    if (!(segment || via == CUA_VIA_VMM) || !cua_monitor_pytorch_caches() ||
-        !asked_by_allocator(refusal->stack))
+    if (!(segment || via == CUA_VIA_VMM) || !cua_monitor_pytorch_asks(refusal->stack))
         return false;
     if (!last_refusal.refused) {
         cua_lock_take(&account->lock);
