@@ -1,5 +1,6 @@
 #include "capture/places.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/lock.h"
@@ -41,10 +42,12 @@ const cua_frame *cua_places_intern(cua_frame_kind kind, const char *function, co
                         .build_id = ""};
     uint64_t key = cua_hash(kind, function, strlen(function) + 1);
     key = cua_hash(cua_hash(key, file, strlen(file) + 1), &line, sizeof line);
+    int before = errno;
     cua_lock_take(&lock);
     const cua_frame *place = cua_map_get(&places, key);
     if (!place)
         place = add(key, &wanted);
     cua_lock_drop(&lock);
+    errno = before;
     return place;
 }

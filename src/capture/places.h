@@ -4,6 +4,6 @@
 
 #include "capture/stack.h"
 
-/* Copies its strings. Returns NULL without host memory or when the table is full. */
+/* Copies its strings. Returns NULL without host memory or when the table is full. Keeps errno. */
 const cua_frame *cua_places_intern(cua_frame_kind kind, const char *function, const char *file,
                                    uint32_t line);

@@ -20,6 +20,7 @@ enum {
 };
 
 static cua_unwinder *_Atomic chosen_unwinder;
+static CUA_THREAD_LOCAL const char *runtime_call;
 static CUA_THREAD_LOCAL uint64_t receiver = UINT64_MAX;
 
 /* PyTorch runs a backward pass on threads of its own while the caller waits, and another thread's
@@ -46,8 +47,14 @@ CUA_COLD static void seek_python_in(cua_stack_id stack)
         cua_python_seek(module->path);
 }
 
+/* `words` has room for one more. */
 static inline cua_stack_id intern(cua_stack_shape shape, const void **words)
 {
+    if (CUA_UNLIKELY(runtime_call)) {
+        const cua_frame *call = cua_places_intern(CUA_FRAME_LABEL, runtime_call, "", 0);
+        words[shape.native_count + shape.place_count] = call;
+        shape.has_call = call != NULL;
+    }
     bool added = false;
     cua_stack_id stack = cua_table_intern(shape, words, &added);
     if (CUA_UNLIKELY(added))
@@ -91,7 +98,7 @@ static cua_stack_id capture_frameless(unsigned depth, const void **words)
 
 static cua_stack_id capture_under_python(unsigned depth, bool with_native)
 {
-    const void *words[MAX_NATIVE_FRAMES + MAX_DEPTH + 1], **places = words + MAX_NATIVE_FRAMES;
+    const void *words[MAX_NATIVE_FRAMES + MAX_DEPTH + 2], **places = words + MAX_NATIVE_FRAMES;
     cua_python_notes notes = {0};
     cua_stack_shape shape = {.depth = (uint16_t)depth};
     shape.place_count = (uint16_t)cua_python_walk(places, depth, &notes);
@@ -121,7 +128,7 @@ __attribute__((always_inline)) static inline cua_stack_id capture(unsigned depth
     depth = (unsigned)cua_min(depth, MAX_DEPTH);
     if (python_is_ready())
         return capture_under_python(depth, !is_tensor);
-    const void *words[MAX_NATIVE_FRAMES];
+    const void *words[MAX_NATIVE_FRAMES + 1];
     uint16_t count = unwind(words, depth + (is_tensor ? FRAMEWORK_FRAMES : 0));
     return intern((cua_stack_shape){.depth = (uint16_t)depth, .native_count = count}, words);
 }
@@ -136,6 +143,11 @@ cua_stack_id cua_stack_capture_tensor(unsigned depth)
     return capture(depth, true);
 }
 
+void cua_stack_set_call(const char *name)
+{
+    runtime_call = name;
+}
+
 uint64_t cua_stack_receiver(void)
 {
     return receiver;
@@ -144,7 +156,9 @@ uint64_t cua_stack_receiver(void)
 cua_stack_id cua_stack_label(const char *label)
 {
     const void *place = cua_places_intern(CUA_FRAME_LABEL, label, "", 0);
-    return place ? intern((cua_stack_shape){.place_count = 1}, &place) : CUA_STACK_OVERFLOW;
+    bool added;
+    return place ? cua_table_intern((cua_stack_shape){.place_count = 1}, &place, &added)
+                 : CUA_STACK_OVERFLOW;
 }
 
 bool cua_stack_passes_through(cua_stack_id stack, const char *prefix)

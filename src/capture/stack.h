@@ -27,6 +27,11 @@ cua_stack_id cua_stack_capture_tensor(unsigned depth);
  * frames. */
 uint64_t cua_stack_receiver(void);
 
+/* Names the runtime call that this thread is inside, such as "cudaMalloc", or NULL. Captures then
+ * have it as their innermost frame, a library's label. The string must last until the next call of
+ * this. */
+void cua_stack_set_call(const char *name);
+
 /* A stack of one frame that is only a name, such as "context". */
 cua_stack_id cua_stack_label(const char *label);
 

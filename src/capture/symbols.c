@@ -71,8 +71,9 @@ static bool ends_in_main(const cua_stack *stack)
            strcmp(stack->frames[stack->frame_count - 1].function, "main") == 0;
 }
 
-/* Shows `depth` frames, and of those beyond, the user's first if none of theirs came before. */
-static void add_natives(builder *out, const cua_stack_record *record, unsigned depth)
+/* Shows `depth` frames, and of those beyond, the user's first if none of theirs came before.
+ * Returns whether it found one of the user's. */
+static bool add_natives(builder *out, const cua_stack_record *record, unsigned depth)
 {
     bool found_user = false;
     for (unsigned i = 0, shown = 0; i < record->shape.native_count &&
@@ -86,12 +87,7 @@ static void add_natives(builder *out, const cua_stack_record *record, unsigned d
             out->stack.frame_count = before;
         shown += out->stack.frame_count > before;
     }
-}
-
-static void add_places(builder *out, const cua_stack_record *record)
-{
-    for (unsigned i = 0; record && i < record->shape.place_count; i++)
-        add(out, cua_record_place(record, i));
+    return found_user;
 }
 
 /* Adds the node's name, if `function` is the one through which PyTorch's engine runs a node. */
@@ -153,29 +149,40 @@ static void add_backward(builder *out, const char *operation, const cua_stack_re
     }
 }
 
+static void add_recorded(builder *out, const cua_stack_record *record)
+{
+    bool has_python =
+        record->shape.place_count && cua_record_place(record, 0)->kind == CUA_FRAME_PYTHON;
+    const char *operation =
+        has_python ? NULL : backward_operation(out->symbols, record, out->arena);
+    if (operation) {
+        add_backward(out, operation, cua_table_get(record->shape.backward_caller));
+        return;
+    }
+    bool found_user = add_natives(out, record, record->shape.depth);
+    /* Beneath Python, native code without a source line says less than the Python line above it. */
+    for (size_t i = 0; has_python && i < out->stack.frame_count; i++)
+        out->stack.frames[i].library |= !out->stack.frames[i].line;
+    /* A thread's name is only for want of anything better. */
+    for (unsigned i = 0; (has_python || !found_user) && i < record->shape.place_count; i++)
+        add(out, cua_record_place(record, i));
+}
+
 cua_stack cua_symbols_resolve(cua_symbols *symbols, cua_stack_id stack, cua_arena *arena)
 {
     builder out = {symbols, arena, {0}};
-    const cua_stack_record *record = cua_table_get(stack);
     if (stack == CUA_STACK_OVERFLOW) {
         cua_frame rest = label("other call sites (too many to keep)");
         add(&out, &rest);
     }
-    if (!record)
-        return out.stack;
-    bool has_places = record->shape.place_count > 0;
-    bool frameless = has_places && cua_record_place(record, 0)->kind == CUA_FRAME_LABEL;
-    const char *operation =
-        !has_places || frameless ? backward_operation(symbols, record, arena) : NULL;
-    if (operation) {
-        add_backward(&out, operation, cua_table_get(record->shape.backward_caller));
-        return out.stack;
+    const cua_stack_record *record = cua_table_get(stack);
+    if (record && record->shape.has_call) {
+        cua_frame call = *cua_record_place(record, record->shape.place_count);
+        call.library = true;
+        add(&out, &call);
     }
-    add_natives(&out, record, record->shape.depth);
-    /* Beneath Python, native code without a source line says less than the Python line above it. */
-    for (size_t i = 0; has_places && !frameless && i < out.stack.frame_count; i++)
-        out.stack.frames[i].library |= !out.stack.frames[i].line;
-    add_places(&out, record);
+    if (record)
+        add_recorded(&out, record);
     return out.stack;
 }
 

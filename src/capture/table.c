@@ -24,7 +24,7 @@ static atomic_bool full;
 
 static size_t word_count(cua_stack_shape shape)
 {
-    return (size_t)shape.native_count + shape.place_count;
+    return (size_t)shape.native_count + shape.place_count + shape.has_call;
 }
 
 static uint64_t hash_of(cua_stack_shape shape, const void *const *words)

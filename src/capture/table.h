@@ -10,9 +10,11 @@ enum {
 };
 
 typedef struct {
-    uint16_t depth; /* how many of the native frames to show */
-    uint16_t native_count, place_count;
-    uint16_t backward_caller; /* the stack that began the backward pass in progress, or NONE */
+    uint16_t depth;            /* how many of the native frames to show */
+    uint16_t native_count;     /* the first words are return addresses, */
+    uint16_t place_count : 15; /* the next are places, */
+    uint16_t has_call : 1;     /* and a last one may be the place of the runtime's call */
+    uint16_t backward_caller;  /* the stack that began the backward pass in progress, or NONE */
 } cua_stack_shape;
 
 typedef struct cua_stack_record {
@@ -22,7 +24,7 @@ typedef struct cua_stack_record {
     cua_stack_id id;
     bool unloadable;
     const cua_module **modules; /* of each native frame; NULL for one in no ELF file */
-    const void *words[];        /* return addresses, then places; innermost first */
+    const void *words[];        /* each kind innermost first */
 } cua_stack_record;
 
 /* Returns CUA_STACK_OVERFLOW for a new stack if the table is full or host memory is short. Stores

@@ -34,10 +34,12 @@ const cua_snapshot_device *cua_snapshot_find_device(const cua_snapshot *snapshot
 const char *cua_via_name(cua_via via)
 {
     static const char *const names[CUA_VIA_COUNT] = {
-        [CUA_VIA_POOL] = "pool",       [CUA_VIA_PYTORCH] = "pytorch", [CUA_VIA_MALLOC] = "malloc",
-        [CUA_VIA_SPILL] = "spill",     [CUA_VIA_ASYNC] = "async",     [CUA_VIA_VMM] = "vmm",
-        [CUA_VIA_MANAGED] = "managed", [CUA_VIA_ARRAY] = "array",     [CUA_VIA_MODULE] = "module",
-        [CUA_VIA_CONTEXT] = "context", [CUA_VIA_GRAPH] = "graph",
+        [CUA_VIA_POOL] = "pool",       [CUA_VIA_PYTORCH] = "pytorch",
+        [CUA_VIA_MALLOC] = "malloc",   [CUA_VIA_SPILL] = "spill",
+        [CUA_VIA_ASYNC] = "async",     [CUA_VIA_VMM] = "vmm",
+        [CUA_VIA_MANAGED] = "managed", [CUA_VIA_ARRAY] = "array",
+        [CUA_VIA_MODULE] = "module",   [CUA_VIA_CONTEXT] = "context",
+        [CUA_VIA_GRAPH] = "graph",     [CUA_VIA_ASYNC_POOL] = "async_pool",
     };
     return names[via];
 }

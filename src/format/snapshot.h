@@ -23,6 +23,7 @@ typedef enum {
     CUA_VIA_MODULE, /* code and static variables */
     CUA_VIA_CONTEXT,
     CUA_VIA_GRAPH,
+    CUA_VIA_ASYNC_POOL, /* idle in one of the driver's pools */
     CUA_VIA_COUNT,
 } cua_via;
 

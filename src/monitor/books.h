@@ -28,6 +28,7 @@ enum {
     CUA_KEYS_MODULE,
     CUA_KEYS_CONTEXT,
     CUA_KEYS_GRAPH,
+    CUA_KEYS_POOL,
     CUA_KEYS_COUNT
 };
 

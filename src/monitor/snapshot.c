@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "monitor/cupti_link.h"
 #include "monitor/process.h"
 #include "monitor/publish.h"
 #include "monitor/survey.h"
@@ -109,6 +110,7 @@ cua_status cua_monitor_snapshot(cua_snapshot *snapshot, const char *reason)
     if (!cua_monitor_active())
         return CUA_UNSUPPORTED;
     int saved_errno = errno;
+    cua_cupti_settle();
     snapshot->version = CUALLOC_VERSION;
     snapshot->reason = cua_arena_string(&snapshot->arena, reason);
     cua_process_describe(snapshot);

@@ -24,6 +24,7 @@ static const struct {
     [CUA_VIA_MODULE] = {CUA_KEYS_MODULE, false, false},
     [CUA_VIA_CONTEXT] = {CUA_KEYS_CONTEXT, false, false},
     [CUA_VIA_GRAPH] = {CUA_KEYS_GRAPH, false, false},
+    [CUA_VIA_ASYNC_POOL] = {CUA_KEYS_POOL, false, false},
 };
 
 /* A handle may be 0, which a map cannot hold. */

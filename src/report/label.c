@@ -72,10 +72,10 @@ static bool is_wrapper(const cua_frame *frame)
 /* Lower is better. An interpreter's native frames say nothing, so Python's come first. */
 static int rank_frame(const cua_frame *frame)
 {
-    if (frame->kind == CUA_FRAME_LABEL || (frame->kind == CUA_FRAME_PYTHON && !frame->library))
-        return 0;
+    if (frame->kind == CUA_FRAME_LABEL) /* a library's label is the runtime call, from CUPTI */
+        return frame->library ? 4 : 0;
     if (frame->kind == CUA_FRAME_PYTHON)
-        return 1;
+        return frame->library ? 1 : 0;
     return frame->library ? 3 : 2;
 }
 
