@@ -26,6 +26,27 @@ sim_add_library(sim_cuda cuda 1 ${driver_sources})
 sim_add_library(sim_nvml nvidia-ml 1 nvml.c)
 target_link_libraries(sim_nvml PRIVATE sim_cuda)
 
+# The runtime does not link the driver: like the real one, it opens it at the first call.
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+add_library(sim_runtime OBJECT ${runtime_sources})
+target_include_directories(sim_runtime PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+target_link_libraries(sim_runtime PRIVATE cuda_headers cua_base)
+
+# Programs ask for the runtime's symbols at a version that is named after its file.
+foreach(version 11.0 12 13)
+    set(script ${CMAKE_CURRENT_BINARY_DIR}/cudart${version}.map)
+    file(CONFIGURE OUTPUT ${script} CONTENT "libcudart.so.${version} { global: *; };\n")
+    sim_add_library(sim_cudart${version} cudart ${version} $<TARGET_OBJECTS:sim_runtime>)
+    target_link_options(sim_cudart${version} PRIVATE LINKER:--version-script=${script})
+endforeach()
+add_library(sim_cudart ALIAS sim_cudart${CUALLOC_CUDA_MAJOR})
+
+# Preloading this one puts any dynamically linked program on the simulator, whatever its RPATH: its
+# symbols have no version, so they hide those of every runtime, and it brings the driver and NVML.
+sim_add_library(sim_preload cualloc_sim "" $<TARGET_OBJECTS:sim_runtime> cublas.c)
+target_link_libraries(sim_preload PRIVATE sim_cuda sim_nvml)
+target_link_options(sim_preload PRIVATE LINKER:--no-as-needed)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cupti/CMakeLists.txt)
     add_subdirectory(cupti)
 endif()

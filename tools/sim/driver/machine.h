@@ -12,18 +12,11 @@
 #include "sim/control.h"
 #include "sim/driver/entries.h"
 #include "sim/observer.h"
+#include "sim/result.h"
 
 #define SIM_PAGE_BYTES (2 * CUA_MIB)
 #define SIM_ALIGN_BYTES UINT64_C(512)
 #define SIM_SM_COUNT 108
-
-/* Returns from the calling function unless `call` succeeds. */
-#define SIM_TRY(call)              \
-    do {                           \
-        CUresult tried = (call);   \
-        if (tried != CUDA_SUCCESS) \
-            return tried;          \
-    } while (0)
 
 typedef struct {
     unsigned index; /* as NVML counts */
@@ -103,11 +96,6 @@ void sim_delete(void *memory);
 static inline CUresult sim_check_device(CUdevice device)
 {
     return (unsigned)device < sim.device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
-}
-
-static inline CUresult sim_require(bool condition)
-{
-    return condition ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Whether `context` can be used, and the same with the error that may be stuck to it. No lock. */
