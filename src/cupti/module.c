@@ -1,0 +1,114 @@
+/* The module's two entries, one for the driver and one for the preload, and CUPTI's callback. */
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/library.h"
+#include "base/log.h"
+#include "cupti/activity.h"
+#include "cupti/calls.h"
+#include "cupti/feed.h"
+#include "cupti/resources.h"
+
+CUA_EXPORT int InitializeInjection(void);
+
+static atomic_bool forked;
+static CUA_THREAD_LOCAL const char *runtime_call;
+
+/* One runtime call may make another, and the outer one is the program's. */
+static void on_runtime_call(const CUpti_CallbackData *call)
+{
+    if (call->callbackSite == CUPTI_API_ENTER) {
+        *call->correlationData = !runtime_call;
+        if (!runtime_call)
+            cua_feed->stack_set_call(runtime_call = call->functionName);
+    } else if (*call->correlationData) {
+        cua_feed->stack_set_call(runtime_call = NULL);
+        cua_feed_enter(false); /* the preload never calls the runtime, so it holds no lock now */
+    }
+}
+
+/* Makes no CUDA call: the driver forbids them here. */
+static void on_callback(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                        const void *data)
+{
+    (void)user;
+    if (forked)
+        return;
+    int before = errno;
+    if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) {
+        on_runtime_call(data);
+    } else if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+        cua_resources_on_resource(id, data);
+    } else if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+        cua_resources_on_call(id, data);
+        if (cua_feed_is_alone())
+            cua_calls_on_call(id, data);
+    }
+    errno = before;
+}
+
+static void settle(void)
+{
+    cua_activity_flush();
+    cua_feed_enter(true);
+}
+
+/* CUPTI is never finalised, since the program may be using it too. */
+static void after_fork_in_child(void)
+{
+    forked = true;
+    cua_monitor_abandon();
+}
+
+static bool subscribe(const char *otherwise)
+{
+    static atomic_flag tried = ATOMIC_FLAG_INIT;
+    cua_error error;
+    if (atomic_flag_test_and_set(&tried) || pthread_atfork(NULL, NULL, after_fork_in_child) != 0)
+        return false;
+    if (cua_cupti_subscribe(on_callback, &error) == CUA_OK)
+        return true;
+    cua_log("%s: %s", otherwise, error.text);
+    return false;
+}
+
+static void start(const cua_cupti_link *link)
+{
+    cua_feed = link;
+    link->on_settle(settle);
+    cua_activity_start();
+    cua_resources_start();
+    cua_cupti.cuptiEnableDomain(1, cua_cupti.subscriber, CUPTI_CB_DOMAIN_RUNTIME_API);
+}
+
+CUA_EXPORT bool cualloc_cupti_join(const cua_cupti_link *link)
+{
+    if (strcmp(link->version, CUALLOC_VERSION) != 0) {
+        cua_log("going on without CUPTI: the module is of cualloc " CUALLOC_VERSION
+                ", and the preload of %s",
+                link->version);
+        return false;
+    }
+    if (!subscribe("going on without CUPTI"))
+        return false;
+    start(link);
+    return true;
+}
+
+/* The driver calls this inside cuInit, if CUDA_INJECTION64_PATH names this module. A preload joins
+ * the module itself, once the program makes a call that it catches. */
+int InitializeInjection(void)
+{
+    int before = errno;
+    if (!cua_library_loaded("libcualloc.so") && subscribe("this process is not observed")) {
+        cua_monitor_start(&(cua_monitor_source){0});
+        if (atexit(cua_monitor_finish) != 0)
+            cua_log("there will be no report or dump at exit: out of host memory");
+        start(&cua_cupti_own_link);
+        cua_calls_start();
+    }
+    errno = before;
+    return 1;
+}
