@@ -30,7 +30,7 @@ static uint64_t growth_bytes(const cua_pool *pool, const request *want)
 /* Releasing before growing, not after, keeps even the momentary peak within the limits. */
 static void make_room(cua_pool *pool, request *want)
 {
-    if (want->bytes > pool->device->total_bytes || !cua_pool_has_spare(pool))
+    if (want->bytes > cua_room_bytes(pool->device) || !cua_pool_has_spare(pool))
         return;
     uint64_t more = pool->policy.tidies_on_free ? growth_bytes(pool, want) : 0;
     if (!cua_pool_excess(pool, more, want->requested_bytes))
@@ -83,7 +83,7 @@ static cua_status grow_tightly(cua_pool *pool, request *want, cua_status refusal
 static bool relieve(cua_pool *pool, request *want, uint64_t releases_ended)
 {
     cua_device *device = pool->device;
-    if (want->bytes > cua_min(device->total_bytes, device->cap_bytes))
+    if (want->bytes > cua_room_bytes(device))
         return false;
     bool first = !want->refused;
     want->refused = true;

@@ -7,7 +7,8 @@
 #define OWN_SEGMENT_BYTES (10 * CUA_MIB) /* from here on a segment is cut to its first block */
 #define HEADROOM_BYTES (512 * CUA_MIB)
 #define BOUND_ALLOWANCE_BYTES (256 * CUA_MIB)
-#define LARGE_PAGE_BYTES (8 * CUA_MIB)
+#define MAX_PAGE_BYTES (32 * CUA_MIB)
+#define SMALLEST_PAGES_ROOM_BYTES (2 * CUA_GIB) /* below this, a page is a granule */
 
 enum {
     SEGMENT_BOUND_SHARE = 4, /* reserved memory may pass the peak by one part in this many */
@@ -19,12 +20,22 @@ static uint64_t or_default(uint64_t setting, uint64_t fallback)
     return setting ? setting : fallback;
 }
 
+/* Driver calls follow the device's size over the page's, and waste follows the page's size. A page
+ * that grows as the square root of the device holds both down. */
+static uint64_t large_page_bytes(const cua_device *device)
+{
+    uint64_t bytes = device->granule_bytes;
+    for (uint64_t room = SMALLEST_PAGES_ROOM_BYTES;
+         room <= cua_room_bytes(device) && bytes < MAX_PAGE_BYTES; room *= 4)
+        bytes *= 2;
+    return bytes;
+}
+
 static uint64_t collection_limit(const cua_config *config, const cua_device *device)
 {
     if (config->garbage_collection_threshold <= 0)
         return CUA_NO_LIMIT;
-    uint64_t room_bytes = cua_min(device->cap_bytes, device->total_bytes);
-    return (uint64_t)(config->garbage_collection_threshold * (double)room_bytes);
+    return (uint64_t)(config->garbage_collection_threshold * (double)cua_room_bytes(device));
 }
 
 static void make_cualloc(cua_policy *policy, const cua_config *config, const cua_device *device)
@@ -34,7 +45,7 @@ static void make_cualloc(cua_policy *policy, const cua_config *config, const cua
     policy->slack_bytes = config->max_non_split_rounding_bytes;
     policy->min_remainder_bytes = CUA_ALIGN_BYTES;
     policy->page_step_bytes[0] = policy->page_step_bytes[1] = policy->page_bytes[0] = granule;
-    policy->page_bytes[1] = cua_max(LARGE_PAGE_BYTES, granule);
+    policy->page_bytes[1] = large_page_bytes(device);
     policy->limit_bytes = collection_limit(config, device);
     policy->headroom_bytes = HEADROOM_BYTES;
     policy->thrifty = policy->bounded = policy->tidies_on_free = true;

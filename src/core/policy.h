@@ -33,6 +33,12 @@ typedef struct {
     bool tidies_on_free;     /* else the limits apply only when the pool grows */
 } cua_policy;
 
+/* The most that a pool could hold on this device. */
+static inline uint64_t cua_room_bytes(const cua_device *device)
+{
+    return cua_min(device->total_bytes, device->cap_bytes);
+}
+
 cua_policy cua_policy_make(cua_policy_kind kind, const cua_config *config,
                            const cua_device *device);
 

@@ -199,7 +199,7 @@ cua_node *cua_pool_search(const cua_pool *pool, uint64_t bytes, size_t tries)
     return node && may_use(pool, route, node, bytes) ? node : NULL;
 }
 
-static CUA_COLD cua_block *take_slowly(cua_pool *pool, uint64_t requested)
+__attribute__((noinline)) static cua_block *take_slowly(cua_pool *pool, uint64_t requested)
 {
     size_t tries = pool->policy.exact_fit ? SIZE_MAX : CUA_QUICK_TRIES;
     cua_node *node = cua_pool_search(pool, round_request(pool, requested), tries);
@@ -218,6 +218,8 @@ cua_block *cua_pool_take(cua_pool *pool, uint64_t bytes)
     cua_node *node = cua_bins_quick_fit(route->bins, rounded);
     if (CUA_UNLIKELY(!node || !may_use(pool, route, node, rounded)))
         return NULL;
+    if (CUA_UNLIKELY(node->next->state == CUA_NODE_HOLE) && rounded > CUA_SMALL_BYTES)
+        return take_slowly(pool, bytes);
     return carve(pool, node, rounded, bytes, route->min_remainder_bytes);
 }
 
