@@ -78,30 +78,45 @@ static cua_status grow_tightly(cua_pool *pool, request *want, cua_status refusal
     return status;
 }
 
+/* Gives back as much as the policy would after a refusal, or leaves that to the next growth.
+ * Returns false if nothing came of it. */
+static bool give_way(cua_pool *pool, request *want, bool first_refusal)
+{
+    const cua_policy *policy = &pool->policy;
+    if (policy->thrifty && !policy->paged)
+        return cua_pool_release(pool, growth_bytes(pool, want));
+    if (policy->thrifty && first_refusal) {
+        want->may_move = true;
+        return true;
+    }
+    if (policy->one_large_pool && first_refusal && want->bytes > CUA_SMALL_BYTES &&
+        cua_segments_release_by_size(pool, cua_max(want->bytes, policy->unsplit_bytes),
+                                     policy->unsplit_bytes))
+        return true;
+    return cua_pool_release(pool, CUA_NO_LIMIT);
+}
+
 /* Does what it can about a refusal, and returns whether to ask again. `releases_ended` is from
  * before the driver was asked. */
 static bool relieve(cua_pool *pool, request *want, uint64_t releases_ended)
 {
-    cua_device *device = pool->device;
-    if (want->bytes > cua_room_bytes(device))
+    if (want->bytes > cua_room_bytes(pool->device))
         return false;
-    bool first = !want->refused;
+    bool first_refusal = !want->refused;
     want->refused = true;
     if (search_again(pool, want))
         return true;
-
-    bool raced = pool->releases_begun != releases_ended && want->races++ < MAX_RACES;
-    if (!raced && !cua_pool_has_spare(pool))
+    if (pool->releases_begun == releases_ended && !cua_pool_has_spare(pool))
         return false;
-    if (!device->may_release(device, CUA_RELEASE_WAITING))
+    uint64_t reserved_bytes = cua_reserved_bytes(pool);
+    if (!pool->device->may_release(pool->device, CUA_RELEASE_WAITING))
         return false;
-    if (pool->policy.thrifty && pool->policy.paged && first) {
-        want->may_move = true;
+    if (give_way(pool, want, first_refusal))
         return true;
-    }
-    bool enough_will_do = pool->policy.thrifty && !pool->policy.paged;
-    return cua_pool_release(pool, enough_will_do ? growth_bytes(pool, want) : CUA_NO_LIMIT) ||
-           raced || (!cua_pool_has_spare(pool) && want->races++ < MAX_RACES);
+    /* Another thread may have given memory back, or be doing so now. */
+    bool raced =
+        pool->releases_begun != releases_ended || cua_reserved_bytes(pool) < reserved_bytes;
+    return (raced || search_again(pool, want)) && want->races++ < MAX_RACES;
 }
 
 /* Restores the headroom that growing took. The new node is set aside meanwhile, not made a block,

@@ -33,6 +33,31 @@ uint64_t cua_segment_release(cua_pool *pool, cua_region *segment)
     return bytes;
 }
 
+/* The smallest idle segment of at least `bytes`, or else the largest. */
+static cua_node *nearest_in_size(const cua_pool *pool, uint64_t bytes)
+{
+    cua_node *best = NULL;
+    CUA_LIST_EACH (link, &pool->spare_segments.nodes) {
+        cua_node *node = cua_node_queued_at(link);
+        uint64_t size = node->block.bytes;
+        if (!best || (best->block.bytes < bytes ? size > best->block.bytes
+                                                : size >= bytes && size < best->block.bytes))
+            best = node;
+    }
+    return best;
+}
+
+bool cua_segments_release_by_size(cua_pool *pool, uint64_t bytes, uint64_t least_bytes)
+{
+    for (uint64_t gone = 0; gone < bytes;) {
+        cua_node *node = nearest_in_size(pool, bytes);
+        if (!node || node->block.bytes < least_bytes)
+            return false;
+        gone += cua_segment_release(pool, node->region);
+    }
+    return true;
+}
+
 cua_region *cua_segment_oldest(const cua_pool *pool)
 {
     const cua_link *queue = &pool->spare_segments.nodes;

@@ -10,5 +10,9 @@ cua_status cua_segment_add(cua_pool *pool, const cua_route *route, uint64_t byte
 /* Gives back a segment that is wholly idle, and returns its size. */
 uint64_t cua_segment_release(cua_pool *pool, cua_region *segment);
 
+/* Gives back the smallest idle segment of at least `bytes`, or else the largest ones until `bytes`
+ * have gone, but none under `least_bytes`. Returns whether that much went. */
+bool cua_segments_release_by_size(cua_pool *pool, uint64_t bytes, uint64_t least_bytes);
+
 /* The segment that has been wholly idle for longest, or NULL. */
 cua_region *cua_segment_oldest(const cua_pool *pool);

@@ -10,6 +10,30 @@
 
 #define LIMIT_BYTES (4 * CUA_GIB)
 
+static cua_status add_snapshot(cli_builder *builder, const char *data, size_t bytes)
+{
+    cli_recording *recording = builder->recording;
+    cli_pickle_trace trace;
+    cua_status status = cli_pickle_read_trace(data, bytes, &trace, builder->error);
+    if (status == CUA_OK) {
+        recording->pytorch = true;
+        recording->pytorch_conf = cua_arena_string(&recording->arena, trace.pytorch_conf);
+        recording->no_history = trace.earlier_count == trace.event_count;
+        recording->starts_late = trace.earlier_count && !recording->no_history;
+    }
+    for (size_t i = 0; status == CUA_OK && i < trace.event_count; i++) {
+        const cli_pickle_event *event = &trace.events[i];
+        if (event->action == CLI_PICKLE_ALLOC)
+            status = cli_builder_alloc(builder, event->block, event->bytes);
+        else if (event->action == CLI_PICKLE_FREE)
+            status = cli_builder_free(builder, event->block);
+        else
+            cli_builder_oom(builder, event->bytes);
+    }
+    cua_arena_destroy(&trace.arena);
+    return status;
+}
+
 static bool is_json(const char *data, size_t bytes)
 {
     return bytes && *data == '{';
@@ -24,7 +48,9 @@ cua_status cli_recording_parse(const char *data, size_t bytes, cli_recording *re
                         "it is JSON, not a trace; `cualloc report` reads dumps, and `cualloc run "
                         "--trace` records a trace");
     cli_builder builder = {.recording = recording, .error = error};
-    return cli_builder_finish(&builder, cli_builder_add_text(&builder, data, bytes));
+    return cli_builder_finish(&builder, cli_pickle_sniff(data, bytes)
+                                            ? add_snapshot(&builder, data, bytes)
+                                            : cli_builder_add_text(&builder, data, bytes));
 }
 
 cua_status cli_recording_read(const char *path, cli_recording *recording, cua_error *error)

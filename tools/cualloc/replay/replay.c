@@ -180,7 +180,7 @@ static const cli_option options[OPTION_COUNT] = {
                                  "very large job."},
     [OPTION_POLICY] = {.name = "policy",
                        .value = "NAME",
-                       .choices = CLI_POLICY_CHOICES,
+                       .choices = "cualloc|pytorch|driver",
                        .help = "Whose rules to follow; driver means no cache. Default: pytorch if "
                                "PyTorch served the recorded job, else cualloc."},
     [OPTION_JSON] = {.name = "json", .help = "Print the result as JSON."},

@@ -4,8 +4,6 @@
 #include "base/json.h"
 #include "cualloc/replay/model.h"
 
-#define CLI_POLICY_CHOICES "cualloc|pytorch|driver"
-
 typedef struct {
     cli_recording recording;
     cua_policy_kind policy;

@@ -1,0 +1,106 @@
+"""How tightly each policy fits, on the modelled device: recorded jobs, and made-up ones."""
+
+import csv
+import json
+import lzma
+import statistics
+
+import pytest
+
+import workloads
+from harness import DATA
+
+PAGES = "expandable_segments:True"
+with open(DATA / "traces/peers.tsv") as table:
+    PEERS = {(row["trace"], row["peer"]): row for row in csv.DictReader(table, delimiter="\t")}
+TRACES = sorted({trace for trace, _ in PEERS})
+
+
+def peer(trace, name, column):
+    return float(PEERS[trace, name][column])
+
+
+class Trace:
+    def __init__(self, cli, path):
+        self.cli, self.path = cli, path
+        self.live = self.replay()["peak_live_bytes"]
+
+    def replay(self, *options):
+        return json.loads(self.cli("replay", self.path, "--json", *options, status=None).stdout)
+
+    def reserved(self, *options):
+        return self.replay(*options)["peak_reserved_bytes"] / self.live
+
+    def fits(self, ratio, *options):
+        return self.replay("--capacity", int(self.live * ratio), *options)["ok"]
+
+
+@pytest.fixture
+def load(cli, tmp_path):
+    def load(name):
+        path = tmp_path / f"{name}.trace"
+        if name in workloads.WORKLOADS:
+            path.write_text(workloads.trace(name))
+        else:
+            path.write_bytes(lzma.decompress((DATA / f"traces/{name}.trace.xz").read_bytes()))
+        return Trace(cli, path)
+
+    return load
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_segments_need_little_more_than_no_cache(load, name):
+    trace = load(name)
+    for margin in (0.02, 0.025, 0.03, 0.05, 0.1):
+        assert trace.fits(peer(name, "direct", "min_capacity_over_live") + margin)
+    assert trace.reserved() <= 1.30
+
+
+def test_nineteen_in_twenty_allocations_come_from_the_cache(load):
+    results = [load(name).replay() for name in TRACES]
+    assert statistics.mean(1 - r["malloc_calls"] / r["allocations"] for r in results) >= 0.95
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_pages_reserve_little_and_map_seldom(load, name):
+    trace = load(name)
+    for device in ([], ["--capacity", "40G"]):
+        result = trace.replay("--conf", PAGES, *device)
+        assert result["peak_reserved_bytes"] <= 1.08 * trace.live
+        assert 0 < result["map_calls"] <= 3 * peer(name, "torch-expandable", "map_calls")
+        assert result["malloc_calls"] == 0
+
+
+def test_pages_need_almost_only_what_is_live(load):
+    ratios = []
+    for trace in map(load, TRACES):
+        assert trace.fits(1.010, "--conf", PAGES)
+        steps = (1 + n / 1000 for n in range(1, 11))
+        ratios.append(next(ratio for ratio in steps if trace.fits(ratio, "--conf", PAGES)))
+    assert statistics.geometric_mean(ratios) <= 1.004
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_the_other_policies_predict_the_real_allocators(load, name):
+    trace = load(name)
+    for real, policy, conf in [
+        ("torch", "pytorch", ""),
+        ("torch-split128", "pytorch", "max_split_size_mb:128"),
+        ("torch-expandable", "pytorch", PAGES),
+        ("direct", "driver", ""),
+    ]:
+        result = trace.replay("--policy", policy, "--conf", conf)
+        assert result["peak_reserved_bytes"] / trace.live == pytest.approx(
+            peer(name, real, "reserved_over_live"), abs=0.0005
+        )
+        for calls in ("malloc_calls", "map_calls"):
+            assert result[calls] == peer(name, real, calls)
+
+
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_the_fit_holds_on_other_jobs(load, name):
+    trace = load(name)
+    assert trace.fits(trace.reserved("--policy", "driver") + 0.03)
+    assert trace.reserved() <= 1.30
+    assert trace.fits(1.04, "--conf", PAGES)
+    assert trace.reserved("--conf", PAGES) <= 1.08

@@ -1,0 +1,219 @@
+"""`cualloc replay` and `cualloc tune`, as a user meets them."""
+
+import json
+import pickle
+
+import pytest
+
+from harness import DATA, SHARED
+
+MIB, GIB = 1 << 20, 1 << 30
+CLEAN = "a 1 4096\na 2 31457280\nf 1\ns\na 0 3145728\nf 2\n"
+
+# Under PyTorch's defaults the small block pins the first segment, so the job needs 7 GiB for 4.
+PINNED = f"a 1 {3 * GIB}\nf 1\na 2 {2 * MIB}\na 3 {4 * GIB}\n"
+
+
+@pytest.fixture
+def on(cli, tmp_path):
+    def on(content, command, *options, status=0):
+        data = content if isinstance(content, bytes) else content.encode()
+        (tmp_path / "job.trace").write_bytes(data)
+        return cli(command, "job.trace", *options, status=status)
+
+    return on
+
+
+@pytest.fixture
+def result(on):
+    return lambda *arguments, **options: json.loads(on(*arguments, "--json", **options).stdout)
+
+
+def words(done):
+    return " ".join(done.stdout.split())
+
+
+def test_replay_counts_memory_and_calls(result):
+    got = result(CLEAN, "replay")
+    assert got["ok"] and got["modelled"] and got["failure"] is None and not got["lower_bound"]
+    assert (got["allocations"], got["steps"], got["malloc_calls"]) == (3, 1, 3)
+    assert got["peak_live_bytes"] == 33 * MIB
+    assert got["peak_reserved_bytes"] == (2 + 30 + 20) * MIB
+
+
+def test_replay_says_where_memory_ran_out(on, result):
+    got = result(CLEAN, "replay", "--capacity", "32M", status=1)
+    assert not got["ok"]
+    assert got["failure"] == {
+        "allocation": 3,
+        "step": 2,
+        "requested_bytes": 3 * MIB,
+        "live_bytes": 30 * MIB,
+        "reserved_bytes": 30 * MIB,
+        "over_cap": False,
+    }
+    said = words(on(CLEAN, "replay", "--conf", "max_memory_mb:32", status=1))
+    assert "tried to allocate 3.00 MiB" in said and "under a cap of 32.00 MiB" in said
+
+
+def test_cache_never_replays_as_the_driver(result):
+    assert result(CLEAN, "replay", "--conf", "cache:never")["free_calls"] == 2
+
+
+def test_a_trace_can_come_through_a_pipe(cli):
+    assert "completes" in cli("replay", "-", input=CLEAN).stdout
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\ufeff" + CLEAN,
+        CLEAN.upper(),
+        CLEAN.rstrip(),
+        CLEAN + "\0" * 100,
+        CLEAN.replace(" ", "\t").replace("\n", " \n\n  "),
+        CLEAN.replace("\n", " # why\n"),
+        CLEAN.replace("4096", "0x1000") + "a 7 0\nf 7\n",
+        "A trace of run 7\n\nop;id;bytes\n" + CLEAN.replace(" ", ";"),
+        '"' + CLEAN.replace(" ", '","').replace("\n", '",,\n"') + '"',
+        "# " + "x" * 10000 + "\n" + CLEAN,
+    ],
+    ids=lambda text: ascii(text[:12] + text[-6:]),
+)
+def test_a_trace_means_the_same_however_it_was_saved(result, saved):
+    assert result(saved, "replay") == result(CLEAN, "replay")
+
+
+@pytest.mark.parametrize("tail", ["a", "a 9", "a 9 ", "f", "f 77", "# cut-short\n"])
+def test_a_torn_tail_gives_a_lower_bound(result, tail):
+    got = result(CLEAN + tail, "replay")
+    assert got["allocations"] == 3 and got["lower_bound"]
+
+
+@pytest.mark.parametrize("command", ["replay", "tune"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no allocation"),
+        ("just some words\n", "no allocation"),
+        ("a 1 10\nx 2\n", 'line 2: "x" is not an event'),
+        ("a 1 10\r\n\r\nf 2\r\n", "line 3: block 2 is freed but is not live"),
+        ("a 1 10\na 1 10\n", "line 2: block 1 is allocated again"),
+        ("a 1 -5\n", 'line 1: "-5" is not a whole number'),
+        ("a x 5\na 2 5\n", 'line 1: "x" is not a whole number'),
+        ("a 1 1.5e3\n", "not a whole number"),
+        ("a 1 1,024\n", '"024" follows'),
+        ("a 1\na 2 5\n", "a number is missing"),
+        (f"a 1 {2**64}\n", "not a whole number"),
+        (f"a 1 {2**64 - 1}\n", "limit"),
+        ("a 1 " + "0" * 5000 + "\n", "longer than"),
+        ("# cualloc-trace 2\na 1 1\n", "version 2"),
+        ("a 1 1\n\x1b[2J 1\n", "\\x1b[2J"),
+        (CLEAN.encode("utf-16"), "UTF-16"),
+        ('{"devices": []}', "cualloc report"),
+    ],
+    ids=lambda value: ascii(value[:20]),
+)
+def test_bad_input_is_named(on, command, content, cause):
+    done = on(content, command, status=2)
+    assert "job.trace" in done.stderr and cause in done.stderr and not done.stdout
+
+
+@pytest.mark.parametrize(
+    "option", [("--capacity", "lots"), ("--capacity", "65T"), ("--conf", "x:1"), ("--policy", "x")]
+)
+def test_a_bad_option_is_named(on, option):
+    assert option[0] in on(CLEAN, "replay", *option, status=2).stderr
+
+
+def test_a_trace_of_version_1_opens(cli):
+    got = json.loads(cli("replay", DATA / "traces/version-1.trace", "--json").stdout)
+    assert got["policy"] == "pytorch" and got["simulated"] and got["lower_bound"]
+    assert got["peak_live_bytes"] == 9 * GIB
+
+
+def test_only_a_refusal_that_ended_the_job_counts(result):
+    assert result("a 1 100\no 500\no 50\nf 1\n", "replay")["peak_live_bytes"] == 600
+    survived = result("a 1 100\no 500\na 2 50\n", "replay")
+    assert survived["peak_live_bytes"] == 150 and survived["lower_bound"]
+
+
+def test_tune_agrees_with_replay(result):
+    got = result(PINNED, "tune", "--policy", "pytorch")
+    needs = [trial["min_capacity_bytes"] for trial in got["settings"]]
+    assert got["helps"] and needs == sorted(needs)
+    assert got["current"]["min_capacity_bytes"] == pytest.approx(7 * GIB, abs=2 * MIB)
+    assert got["best"]["saved_bytes"] == pytest.approx(3 * GIB, abs=24 * MIB)
+    assert (got["current"]["card_bytes"], got["best"]["card_bytes"]) == (8 * GIB, 6 * GIB)
+    for trial in got["settings"]:
+        options = ["--policy", "pytorch", "--conf", trial["conf"], "--capacity"]
+        result(PINNED, "replay", *options, trial["min_capacity_bytes"])
+        result(PINNED, "replay", *options, trial["min_capacity_bytes"] - 4 * MIB, status=1)
+
+
+def test_tune_ends_in_a_line_that_keeps_the_other_settings(on, run):
+    other = "expandable_segments_reserve_by_class:[a:1,b:2]"
+    header = f"# allocator pytorch\n# PYTORCH_CUDA_ALLOC_CONF {other},max_split_size_mb:9000\n"
+    done = on(header + PINNED, "tune", "--capacity", "5G")
+    assert "fits in 5.00 GiB only with other settings" in words(done)
+    line = done.stdout.splitlines()[-1]
+    assert line.endswith("'")
+    value = run("sh", "-c", line + "; printenv PYTORCH_CUDA_ALLOC_CONF").stdout
+    assert other in value and "max_split_size_mb" in value and "9000" not in value
+
+
+def test_tune_sets_our_own_variable_for_other_jobs(on):
+    wasteful = "# CUALLOC_CONF trace:True,max_split_size_mb:9000,fill:zero\n" + PINNED
+    assert on(wasteful, "tune").stdout.endswith("\nexport CUALLOC_CONF=fill:zero\n")
+
+
+def test_tune_says_when_no_setting_helps(on):
+    said = words(on(f"a 1 {GIB}\n", "tune"))
+    assert "No setting helps" in said and "export" not in said
+    said = words(on(f"a 1 {GIB}\n", "tune", "--capacity", "1000M"))
+    assert "No setting helps enough" in said and "24.00 MiB more" in said
+
+
+def test_tune_calls_the_need_a_lower_bound_after_an_oom(on):
+    said = words(on(f"# total_bytes {GIB}\na 1 {GIB // 2}\no {GIB}\n", "tune"))
+    assert "at least 1.50 GiB" in said and "lower bound" in said
+    assert "No setting helps enough to fit in the recorded" in said
+
+
+def test_a_pytorch_snapshot_replays_and_tunes(on, result):
+    def event(action, addr, size):
+        return {"action": action, "addr": addr, "size": size, "stream": 0, "frames": []}
+
+    history = [
+        event("alloc", 16 * GIB, 3 * GIB),
+        event("free_requested", 16 * GIB, 3 * GIB),
+        event("free_completed", 16 * GIB, 3 * GIB),
+        event("alloc", 16 * GIB, 2 * MIB),
+        {"action": "oom", "size": 4 * GIB, "stream": 0, "device_free": GIB},
+    ]
+    blocks = [
+        {"size": 2 * MIB, "requested_size": 2 * MIB, "state": "active_allocated", "frames": []},
+        {"size": 3 * GIB - 2 * MIB, "requested_size": 0, "state": "inactive", "frames": []},
+    ]
+    segment = {"device": 0, "address": 16 * GIB, "total_size": 3 * GIB, "blocks": blocks}
+    snapshot = pickle.dumps({"segments": [segment], "device_traces": [history]})
+    got = result(snapshot, "replay")
+    assert got["policy"] == "pytorch" and got["lower_bound"]
+    assert got["peak_reserved_bytes"] == 7 * GIB
+    assert "\nexport PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:" in on(snapshot, "tune").stdout
+
+
+@pytest.mark.skipif(not (SHARED / "snapshots").exists(), reason="needs the public snapshots")
+@pytest.mark.parametrize(
+    ("name", "reserved"),
+    [
+        ("transformer-short", 14180941824),
+        ("transformer-training", 25178406912),
+        ("old-schema-oom", 11844714496),
+    ],
+)
+def test_replay_predicts_what_real_gpus_reserved(cli, name, reserved):
+    got = json.loads(cli("replay", SHARED / f"snapshots/{name}.pickle", "--json").stdout)
+    assert got["peak_reserved_bytes"] == pytest.approx(reserved, rel=0.01)
