@@ -31,7 +31,7 @@ enum {
     BUFFER_ID_COUNT_BITS = 42
 };
 
-bool cua_context_key_without_ids(uint64_t *key)
+CUA_NOINLINE bool cua_context_key_without_ids(uint64_t *key)
 {
     CUcontext handle;
     CUdevice alive;

@@ -32,7 +32,7 @@ static CUresult wait_for_one(cua_context *context)
     return result;
 }
 
-CUresult cua_fence_wait(cua_context *context)
+CUA_NOINLINE CUresult cua_fence_wait(cua_context *context)
 {
     CUresult result = wait_for_one(context);
     for (cua_accessor *peer = context->accessors; peer && result == CUDA_SUCCESS; peer = peer->next)

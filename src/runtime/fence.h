@@ -10,12 +10,10 @@
 /* Blocks until the work is done. Returns the context's own error if it has one. Hold no lock. */
 CUresult cua_fence_wait(cua_context *context);
 
-/* The same at less cost, for a context that is likely to be current. */
+/* The same at less cost, for the context that is current. */
 static inline CUresult cua_fence_wait_current(cua_context *context)
 {
-    CUcontext current;
-    if (CUA_UNLIKELY(context->accessors || cua_libcuda.CtxGetCurrent(&current) != CUDA_SUCCESS ||
-                     current != context->handle || !cua_scope_try_pin(context)))
+    if (CUA_UNLIKELY(context->accessors || !cua_scope_try_pin(context)))
         return cua_fence_wait(context);
     CUresult result = cua_process_capturing() ? CUA_FENCE_PUT_OFF : cua_libcuda.CtxSynchronize();
     cua_scope_unpin(context);

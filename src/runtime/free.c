@@ -44,7 +44,7 @@ static cua_block *claim(CUdeviceptr addr, cua_context **owner, bool *ours)
     return block;
 }
 
-static CUresult unclaim(cua_context *context, cua_block *block, CUresult error)
+CUA_COLD static CUresult unclaim(cua_context *context, cua_block *block, CUresult error)
 {
     if (cua_context_lock(context)) {
         cua_block_state_of(block)->status = CUA_BLOCK_LENT;
@@ -53,7 +53,7 @@ static CUresult unclaim(cua_context *context, cua_block *block, CUresult error)
     return error;
 }
 
-static CUresult put_off(cua_context *context, cua_block *block, cua_fence *fence)
+CUA_NOINLINE static CUresult put_off(cua_context *context, cua_block *block, cua_fence *fence)
 {
     if (cua_context_lock(context)) {
         cua_pending_add(context, block, fence);
@@ -77,9 +77,9 @@ CUA_COLD static void catch_up(cua_context *context, cua_block *exported)
     cua_context_end_visit(context);
 }
 
-static inline CUresult free_after_wait(cua_context *context, cua_block *block)
+/* `result` is that of the wait for the device. */
+static inline CUresult free_after_wait(cua_context *context, cua_block *block, CUresult result)
 {
-    CUresult result = cua_fence_wait_current(context);
     if (CUA_UNLIKELY(result != CUDA_SUCCESS))
         return result == CUA_FENCE_PUT_OFF ? put_off(context, block, NULL)
                                            : unclaim(context, block, result);
@@ -111,13 +111,14 @@ static CUresult free_behind_fence(cua_context *context, cua_block *block)
     cua_context_end_visit(context);
 
     cua_fence *fence = must_wait ? NULL : cua_fence_after_context(context);
-    return fence ? put_off(context, block, fence) : free_after_wait(context, block);
+    return fence ? put_off(context, block, fence)
+                 : free_after_wait(context, block, cua_fence_wait(context));
 }
 
-static inline CUresult free_claimed(cua_context *context, cua_block *block)
+CUA_NOINLINE static CUresult free_claimed(cua_context *context, cua_block *block)
 {
-    return CUA_LIKELY(cua_process.config.sync_on_free == CUA_SYNC_DEVICE)
-               ? free_after_wait(context, block)
+    return cua_process.config.sync_on_free == CUA_SYNC_DEVICE
+               ? free_after_wait(context, block, cua_fence_wait(context))
                : free_behind_fence(context, block);
 }
 
@@ -148,9 +149,15 @@ CUA_COLD static CUresult free_slowly(CUdeviceptr addr)
 
 CUresult cua_on_MemFree_v2(CUdeviceptr addr)
 {
-    cua_context *context = cua_context_current();
-    cua_block *block = CUA_LIKELY(context && addr) ? claim_in(context, addr) : NULL;
-    return CUA_LIKELY(block) ? free_claimed(context, block) : free_slowly(addr);
+    cua_context *context = cua_thread.context;
+    CUcontext current;
+    cua_block *block;
+    if (CUA_UNLIKELY(!context || cua_libcuda.CtxGetCurrent(&current) != CUDA_SUCCESS ||
+                     current != context->handle || !(block = claim_in(context, addr))))
+        return free_slowly(addr);
+    if (CUA_UNLIKELY(cua_process.config.sync_on_free != CUA_SYNC_DEVICE))
+        return free_claimed(context, block);
+    return free_after_wait(context, block, cua_fence_wait_current(context));
 }
 
 static CUresult free_foreign_async(CUresult (*call)(CUdeviceptr, CUstream), CUdeviceptr addr,

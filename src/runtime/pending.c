@@ -82,7 +82,7 @@ static bool any_recyclable(cua_block *block)
     return block != NULL;
 }
 
-void cua_pending_poll(cua_context *context)
+CUA_NOINLINE void cua_pending_poll(cua_context *context)
 {
     if (any_recyclable(context->parked))
         enqueue(context, &context->parked, cua_fence_after_context(context));
