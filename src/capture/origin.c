@@ -103,3 +103,30 @@ bool cua_origin_frame_is_library(const cua_frame *frame)
            starts_with_any(without_return_type(frame->function), library_namespaces) ||
            strcmp(frame->function, "_start") == 0;
 }
+
+/* Moves *text past `prefix`, if it starts so. */
+static bool skip(const char **text, const char *prefix)
+{
+    bool found = starts_with_any(*text, LIST(prefix));
+    *text += found ? strlen(prefix) : 0;
+    return found;
+}
+
+/* The engine runs each node of the graph through the `apply` of its class. */
+bool cua_origin_name_backward(const char *function, cua_text *label)
+{
+    const char *node = function;
+    if (!skip(&node, "torch::autograd::"))
+        return false;
+    if (skip(&node, "Engine::")) {
+        cua_text_puts(label, "backward pass");
+        return true;
+    }
+    bool custom = skip(&node, "CppNode<");
+    skip(&node, "generated::");
+    const char *end = strstr(node, custom ? ">::apply(" : "::apply(");
+    if (!end || memchr(node, '(', (size_t)(end - node)))
+        return false;
+    cua_text_printf(label, "backward of %.*s", (int)(end - node), node);
+    return true;
+}

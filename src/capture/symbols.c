@@ -90,25 +90,6 @@ static bool add_natives(builder *out, const cua_stack_record *record, unsigned d
     return found_user;
 }
 
-/* Adds the node's name, if `function` is the one through which PyTorch's engine runs a node. */
-static bool name_backward_node(const char *function, cua_text *name)
-{
-    static const char *const prefixes[] = {
-        "torch::autograd::generated::", "torch::autograd::CppNode<", "torch::autograd::"};
-    for (size_t i = 0; i < CUA_COUNT(prefixes); i++) {
-        if (strncmp(function, prefixes[i], strlen(prefixes[i])) != 0)
-            continue;
-        const char *node = function + strlen(prefixes[i]);
-        size_t length = strcspn(node, ">(");
-        const char *end = node[length] == '>' ? node + length : strstr(node, "::apply(");
-        if (!end || !strstr(end, "::apply("))
-            return false;
-        cua_text_printf(name, "backward of %.*s", (int)(end - node), node);
-        return true;
-    }
-    return false;
-}
-
 /* What a thread of PyTorch's backward pass is doing; NULL for any other thread. */
 static const char *backward_operation(cua_symbols *symbols, const cua_stack_record *record,
                                       cua_arena *arena)
@@ -118,11 +99,9 @@ static const char *backward_operation(cua_symbols *symbols, const cua_stack_reco
     cua_text name = {0};
     if (cua_table_module(record->id, "libtorch"))
         add_natives(&all, record, record->shape.native_count);
-    for (size_t i = 0; i < all.stack.frame_count && !name.length; i++) {
-        const char *function = all.stack.frames[i].function;
-        if (!name_backward_node(function, &name) && strstr(function, "torch::autograd::Engine::"))
-            cua_text_puts(&name, "backward pass");
-    }
+    for (size_t i = 0; i < all.stack.frame_count; i++)
+        if (cua_origin_name_backward(all.stack.frames[i].function, &name))
+            break;
     const char *operation = name.length ? cua_arena_string(arena, cua_text_string(&name)) : NULL;
     cua_text_destroy(&name);
     cua_arena_destroy(&scratch);

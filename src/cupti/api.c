@@ -1,17 +1,15 @@
 #include "cupti/api.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "base/library.h"
+#include "driver/toolkit.h"
 
 /* The simulator's stand-in has only this name, so that no program mistakes it for its own CUPTI. */
 #define UNVERSIONED "libcupti.so"
 
 static const char *const names[] = {"libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8",
-                                    UNVERSIONED};
+                                    UNVERSIONED, NULL};
 
 cua_cupti_api cua_cupti;
 
@@ -33,8 +31,9 @@ static bool bind_calls(void *library)
 }
 
 /* Returns whether the search is over. */
-static bool try_library(attempt *state, const char *path)
+static bool try_library(void *user, const char *path)
 {
+    attempt *state = user;
     void *library = cua_library_open(path);
     if (!library || !bind_calls(library))
         return false;
@@ -56,7 +55,7 @@ static bool try_library(attempt *state, const char *path)
 /* Two copies of CUPTI may not get on, so one that the program has is the only one to try. */
 static bool try_loaded(attempt *state)
 {
-    for (size_t i = 0; i < CUA_COUNT(names); i++) {
+    for (size_t i = 0; names[i]; i++) {
         if (dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD)) {
             try_library(state, names[i]);
             return true;
@@ -64,26 +63,6 @@ static bool try_loaded(attempt *state)
         (void)dlerror();
     }
     return false;
-}
-
-/* Toolkits often keep CUPTI where the loader does not look. */
-static void try_installed(attempt *state)
-{
-    static const char *const folders[] = {"extras/CUPTI/lib64", "lib64", "lib"};
-    const char *home = getenv("CUDA_HOME");
-    for (size_t i = 0; i < CUA_COUNT(names); i++)
-        if (try_library(state, names[i]))
-            return;
-    for (size_t folder = 0; folder < CUA_COUNT(folders); folder++) {
-        for (size_t i = 0; i < CUA_COUNT(names); i++) {
-            char path[PATH_MAX];
-            int length =
-                snprintf(path, sizeof path, "%s/%s/%s", home && *home ? home : "/usr/local/cuda",
-                         folders[folder], names[i]);
-            if (length < PATH_MAX && try_library(state, path))
-                return;
-        }
-    }
 }
 
 cua_status cua_cupti_subscribe(CUpti_CallbackFunc callback, cua_error *error)
@@ -95,7 +74,7 @@ cua_status cua_cupti_subscribe(CUpti_CallbackFunc callback, cua_error *error)
     if (cua_cupti.simulated)
         try_library(&state, UNVERSIONED);
     else if (!try_loaded(&state))
-        try_installed(&state);
+        cua_toolkit_search(names, try_library, &state);
     return state.subscribed ? CUA_OK : CUA_UNSUPPORTED;
 }
 

@@ -62,16 +62,15 @@ static void after_fork_in_child(void)
     cua_monitor_abandon();
 }
 
-static bool subscribe(const char *otherwise)
+/* Only the first call tries. */
+static cua_status subscribe(cua_error *error)
 {
     static atomic_flag tried = ATOMIC_FLAG_INIT;
-    cua_error error;
-    if (atomic_flag_test_and_set(&tried) || pthread_atfork(NULL, NULL, after_fork_in_child) != 0)
-        return false;
-    if (cua_cupti_subscribe(on_callback, &error) == CUA_OK)
-        return true;
-    cua_log("%s: %s", otherwise, error.text);
-    return false;
+    if (atomic_flag_test_and_set(&tried))
+        return cua_fail(error, CUA_UNSUPPORTED, "the module has been started before");
+    if (pthread_atfork(NULL, NULL, after_fork_in_child) != 0)
+        return cua_fail(error, CUA_NO_HOST_MEMORY, "out of host memory");
+    return cua_cupti_subscribe(on_callback, error);
 }
 
 static void start(const cua_cupti_link *link)
@@ -83,18 +82,30 @@ static void start(const cua_cupti_link *link)
     cua_cupti.cuptiEnableDomain(1, cua_cupti.subscriber, CUPTI_CB_DOMAIN_RUNTIME_API);
 }
 
-CUA_EXPORT bool cualloc_cupti_join(const cua_cupti_link *link)
+CUA_EXPORT cua_status cualloc_cupti_join(const cua_cupti_link *link, cua_error *error)
 {
-    if (strcmp(link->version, CUALLOC_VERSION) != 0) {
-        cua_log("going on without CUPTI: the module is of cualloc " CUALLOC_VERSION
-                ", and the preload of %s",
-                link->version);
-        return false;
+    if (strcmp(link->version, CUALLOC_VERSION) != 0)
+        return cua_fail(error, CUA_UNSUPPORTED,
+                        "the module is of cualloc " CUALLOC_VERSION ", and the preload of %s",
+                        link->version);
+    cua_status status = subscribe(error);
+    if (status == CUA_OK)
+        start(link);
+    return status;
+}
+
+static void start_alone(void)
+{
+    cua_error error;
+    if (subscribe(&error) != CUA_OK) {
+        cua_log("this process is not observed: %s", error.text);
+        return;
     }
-    if (!subscribe("going on without CUPTI"))
-        return false;
-    start(link);
-    return true;
+    cua_monitor_start(&(cua_monitor_source){0});
+    if (atexit(cua_monitor_finish) != 0)
+        cua_log("there will be no report or dump at exit: out of host memory");
+    start(&cua_cupti_own_link);
+    cua_calls_start();
 }
 
 /* The driver calls this inside cuInit, if CUDA_INJECTION64_PATH names this module. A preload joins
@@ -102,13 +113,8 @@ CUA_EXPORT bool cualloc_cupti_join(const cua_cupti_link *link)
 int InitializeInjection(void)
 {
     int before = errno;
-    if (!cua_library_loaded("libcualloc.so") && subscribe("this process is not observed")) {
-        cua_monitor_start(&(cua_monitor_source){0});
-        if (atexit(cua_monitor_finish) != 0)
-            cua_log("there will be no report or dump at exit: out of host memory");
-        start(&cua_cupti_own_link);
-        cua_calls_start();
-    }
+    if (!cua_library_loaded("libcualloc.so"))
+        start_alone();
     errno = before;
     return 1;
 }

@@ -32,18 +32,22 @@ static unsigned channel_bytes(CUarray_format format)
 
 uint64_t cua_footprint_of_array(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 {
-    if (shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
+    if (!shape || shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0;
     bool layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
-    uint64_t elements = 0;
+    double elements = 0;
     for (unsigned level = 0; level < cua_min(cua_max(levels, 1), MAX_LEVELS); level++)
-        elements += cua_max(shape->Width >> level, 1) * cua_max(shape->Height >> level, 1) *
-                    cua_max(shape->Depth >> (layered ? 0 : level), 1);
-    return elements * shape->NumChannels * channel_bytes(shape->Format);
+        elements += (double)cua_max(shape->Width >> level, 1) *
+                    (double)cua_max(shape->Height >> level, 1) *
+                    (double)cua_max(shape->Depth >> (layered ? 0 : level), 1);
+    double bytes = elements * shape->NumChannels * channel_bytes(shape->Format);
+    return bytes < 0x1p63 ? (uint64_t)bytes : 0;
 }
 
 uint64_t cua_footprint_of_flat_array(const CUDA_ARRAY_DESCRIPTOR *shape)
 {
+    if (!shape)
+        return 0;
     CUDA_ARRAY3D_DESCRIPTOR solid = {.Width = shape->Width,
                                      .Height = shape->Height,
                                      .Format = shape->Format,

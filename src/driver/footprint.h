@@ -9,6 +9,6 @@
 uint64_t cua_footprint_of_block(uint64_t requested_bytes);
 
 /* The bytes of an array's elements, over all its mipmap `levels` (1 for a plain array). It is 0 for
- * an array that is given its memory later. */
+ * an array that is given its memory later, and for a shape that is NULL or absurd. */
 uint64_t cua_footprint_of_array(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels);
 uint64_t cua_footprint_of_flat_array(const CUDA_ARRAY_DESCRIPTOR *shape);

@@ -37,29 +37,29 @@ void cua_cupti_settle(void)
         settle();
 }
 
-/* Asked for by name, the loader returns a copy that the driver has injected from anywhere. */
-static void *open_module(void)
+cua_status cua_cupti_open(const char *path, cua_error *error)
 {
-    Dl_info self;
-    if (cua_library_loaded(MODULE_NAME) || !dladdr(&settle_module, &self))
-        return cua_library_open(MODULE_NAME);
-    cua_text path = {0};
-    cua_text_add(&path, self.dli_fname, (size_t)(basename(self.dli_fname) - self.dli_fname));
-    cua_text_puts(&path, MODULE_NAME);
-    void *module = path.failed ? NULL : cua_library_open(cua_text_string(&path));
-    cua_text_destroy(&path);
-    return module;
+    void *module = cua_library_open(path);
+    __typeof__(cualloc_cupti_join) *join =
+        module ? cua_library_find(module, "cualloc_cupti_join") : NULL;
+    return join ? join(&cua_cupti_own_link, error)
+                : cua_fail(error, CUA_UNSUPPORTED, "cannot load %s", path);
 }
 
 void cua_cupti_attach(void)
 {
-    if (!cua_monitor.config.cupti && !cua_library_loaded(MODULE_NAME))
+    /* Asked for by name alone, the loader returns a copy that the driver has injected from
+     * anywhere. */
+    bool injected = cua_library_loaded(MODULE_NAME);
+    if (!cua_monitor.config.cupti && !injected)
         return;
-    void *module = open_module();
-    __typeof__(cualloc_cupti_join) *join =
-        module ? cua_library_find(module, "cualloc_cupti_join") : NULL;
-    if (join)
-        join(&cua_cupti_own_link);
-    else
-        cua_log("going on without CUPTI: " MODULE_NAME " is not beside libcualloc.so");
+    cua_text path = {0};
+    Dl_info self;
+    if (!injected && dladdr(&settle_module, &self))
+        cua_text_add(&path, self.dli_fname, (size_t)(basename(self.dli_fname) - self.dli_fname));
+    cua_text_puts(&path, MODULE_NAME);
+    cua_error error;
+    if (cua_cupti_open(path.failed ? MODULE_NAME : path.data, &error) != CUA_OK)
+        cua_log("going on without CUPTI: %s", error.text);
+    cua_text_destroy(&path);
 }

@@ -21,10 +21,13 @@ typedef struct {
 
 extern const cua_cupti_link cua_cupti_own_link;
 
-/* The module's entry for the preload. It returns whether CUPTI is now in use, and says why not. */
-bool cualloc_cupti_join(const cua_cupti_link *link);
+/* The module's entry: from now on it feeds `link`'s monitor. Only the first call can succeed. */
+cua_status cualloc_cupti_join(const cua_cupti_link *link, cua_error *error);
 
-/* Opens the module from beside the preload and joins it, if `cupti:True` is set or the driver has
+/* Opens the module at `path` and joins it to this monitor. */
+cua_status cua_cupti_open(const char *path, cua_error *error);
+
+/* Does that with the module beside the preload, if `cupti:True` is set or the driver has
  * injected the module. Call once, after cua_monitor_start, with no lock held. */
 void cua_cupti_attach(void);
 

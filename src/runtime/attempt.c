@@ -3,18 +3,11 @@
 #include <pthread.h>
 
 #include "base/units.h"
-
-/* What the driver takes for a cuMemAlloc: small ones are packed, the rest get whole pages. */
-#define DRIVER_SMALL_BYTES CUA_MIB
-#define DRIVER_SMALL_UNIT UINT64_C(512)
-#define DRIVER_PAGE_BYTES (2 * CUA_MIB)
+#include "driver/footprint.h"
 
 static uint64_t footprint(const cua_refusal *request)
 {
-    if (request->via != CUA_VIA_MALLOC)
-        return request->bytes;
-    uint64_t unit = request->bytes <= DRIVER_SMALL_BYTES ? DRIVER_SMALL_UNIT : DRIVER_PAGE_BYTES;
-    return cua_max(request->bytes, cua_round_up(request->bytes, unit)); /* rounding may wrap */
+    return request->via == CUA_VIA_MALLOC ? cua_footprint_of_block(request->bytes) : request->bytes;
 }
 
 cua_attempt cua_attempt_on(cua_gpu *gpu, cua_via via, const char *call, uint64_t bytes)

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "monitor/cupti_link.h"
 #include "monitor/monitor.h"
 #include "runtime/handlers.h"
 #include "runtime/survey.h"
@@ -56,10 +57,14 @@ static void start(void)
 static void start_once_driver_runs(void)
 {
     static pthread_once_t started = PTHREAD_ONCE_INIT;
+    static atomic_flag attached = ATOMIC_FLAG_INIT;
     CUcontext current;
     if (!cua_libcuda_bind() || cua_libcuda.CtxGetCurrent(&current) != CUDA_SUCCESS)
         return;
     pthread_once(&started, start);
+    /* This opens a library, so it stays outside the once that a constructor may be waiting on. */
+    if (cua_process.phase == CUA_PROCESS_RUNNING && !atomic_flag_test_and_set(&attached))
+        cua_cupti_attach();
 }
 
 CUA_COLD bool cua_process_enter_slowly(void)
