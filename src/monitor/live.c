@@ -15,10 +15,10 @@
 #include "monitor/summary.h"
 
 enum {
-    /* After a dump the thread rests this many times as long as it worked, so that viewers, however
+    /* Between dumps the thread rests this many times as long as it worked, so that viewers, however
      * many, cannot take much of a core or of the pools' locks. */
-    REST_FACTOR = 10,
-    LONGEST_REST_MS = 2000,
+    REST_FACTOR = 20,
+    LONGEST_REST_S = 10,
     EXIT_WAIT_S = 5,
 };
 
@@ -52,18 +52,20 @@ static void answer(const cua_socket *client, const void *data, uint64_t bytes)
  * stops reading holds up this thread alone. */
 static void answer_with_dump(const cua_socket *client)
 {
+    static uint64_t rested_ns;
+    poll(NULL, 0, (int)(cua_less(rested_ns, cua_now_ns()) / CUA_NS_PER_MS));
     uint64_t start_ns = cua_now_ns();
     cua_snapshot snapshot;
     cua_text text = {0};
     if (cua_live_snapshot(&snapshot) == CUA_OK)
         cua_dump_render(&snapshot, &text);
     cua_snapshot_destroy(&snapshot);
-    uint64_t work_ns = cua_now_ns() - start_ns;
+    uint64_t end_ns = cua_now_ns();
+    rested_ns = end_ns + cua_min(REST_FACTOR * (end_ns - start_ns), LONGEST_REST_S * CUA_NS_PER_S);
 
     if (text.length && !text.failed)
         answer(client, text.data, text.length);
     cua_text_destroy(&text);
-    poll(NULL, 0, (int)cua_min(REST_FACTOR * work_ns / CUA_NS_PER_MS, LONGEST_REST_MS));
 }
 
 static void serve(const cua_socket *client, void *user)

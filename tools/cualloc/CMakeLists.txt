@@ -1,11 +1,11 @@
-# Everything but main.c is a library, so that unit tests and fuzzers can link it.
+# Everything but main.c and manual/ is a library, so that unit tests and fuzzers can link it.
 
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(NCURSES REQUIRED IMPORTED_TARGET ncursesw)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/cualloc/main\\.c$")
+list(FILTER sources EXCLUDE REGEX "/cualloc/(main|manual/[a-z_]+)\\.c$")
 get_property(layers GLOBAL PROPERTY CUA_LAYERS)
 list(REMOVE_ITEM layers cua_runtime)
 add_library(cua_cli STATIC ${sources})
@@ -25,3 +25,5 @@ add_custom_command(OUTPUT page_template.c DEPENDS ${page_files} report/embed.cma
                            -DOUTPUT=page_template.c
                            -P ${CMAKE_CURRENT_SOURCE_DIR}/report/embed.cmake)
 target_sources(cua_cli PRIVATE page_template.c)
+
+add_subdirectory(manual)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "config/value.h"
 #include "cualloc/common.h"
 
 enum {
@@ -82,4 +83,11 @@ void cli_help_command(const cli_command *command, cua_text *out)
         add_option(&command->options[i], out);
     add_option(&cli_help_flag, out);
     add_examples(command->examples, out);
+}
+
+void cli_help_setting(const cua_option *option, cua_text *out)
+{
+    cua_text_printf(out, "%s It takes ", option->help);
+    cua_value_describe(&option->rule, out);
+    cua_text_puts(out, ".");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "config/options.h"
 #include "cualloc/command.h"
 
 /* What the program is, in one paragraph. */
@@ -15,3 +16,6 @@ void cli_help_usage(const cli_command *command, cua_text *out);
 
 /* Adds an option as it is typed, such as "-o, --output FILE". */
 void cli_help_option(const cli_option *option, cua_text *out);
+
+/* Adds what a setting does and which values it takes. */
+void cli_help_setting(const cua_option *option, cua_text *out);

@@ -13,25 +13,36 @@
 #define ANSWER_LIMIT_BYTES (2 * CUA_GIB)
 
 enum {
+    TOTALS_TIMEOUT_MS = 3000,
     DUMP_TIMEOUT_MS = 30000, /* naming a large program's stacks for the first time is slow */
+    CONNECT_TIMEOUT_MS = 100,
     MOST_PIDS_NAMED = 16,
 };
+
+/* Inside a container a job counts pids for itself, so the kernel is asked for the one that counts
+ * here. Returns false if the name is dead, or another user's. */
+static bool identify(cli_job *job)
+{
+    cua_socket link;
+    if (!cua_socket_connect(&link, job->name, CONNECT_TIMEOUT_MS))
+        return errno == EAGAIN;
+    cua_socket_close(&link);
+    job->pid = link.peer_pid > 0 ? (uint64_t)link.peer_pid : job->pid;
+    return true;
+}
+
+static bool is_listed(const cli_job *jobs, size_t count, const cli_job *job)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(jobs[i].name, job->name))
+            return true;
+    return false;
+}
 
 static int by_pid(const void *left, const void *right)
 {
     const cli_job *a = left, *b = right;
     return a->pid != b->pid ? (a->pid < b->pid ? -1 : 1) : strcmp(a->name, b->name);
-}
-
-/* A name is listed again for each connection to it. */
-static size_t sort_and_drop_repeats(cli_job *jobs, size_t count)
-{
-    size_t kept = 0;
-    qsort(jobs, count, sizeof *jobs, by_pid);
-    for (size_t i = 0; i < count; i++)
-        if (!kept || by_pid(&jobs[kept - 1], &jobs[i]) != 0)
-            jobs[kept++] = jobs[i];
-    return kept;
 }
 
 cli_job *cli_jobs_list(cua_arena *arena, size_t *count)
@@ -46,18 +57,21 @@ cli_job *cli_jobs_list(cua_arena *arena, size_t *count)
         return NULL;
     while (fgets(line, sizeof line, table)) {
         const char *found = strstr(line, mark);
-        cli_job *grown = found ? cua_arena_extend(arena, jobs, *count, sizeof *jobs) : NULL;
-        if (!grown)
+        if (!found)
             continue;
-        jobs = grown;
-        cli_job *job = &jobs[(*count)++];
         const char *name = found + strlen(" @");
-        snprintf(job->name, sizeof job->name, "%.*s", (int)strcspn(name, "\n"), name);
-        job->pid = strtoull(found + mark_length, NULL, 10);
+        cli_job job = {.pid = strtoull(found + mark_length, NULL, 10)}, *grown;
+        snprintf(job.name, sizeof job.name, "%.*s", (int)strcspn(name, "\n"), name);
+        /* The table repeats a name for each connection to it. */
+        if (!is_listed(jobs, *count, &job) && identify(&job) &&
+            (grown = cua_arena_extend(arena, jobs, *count, sizeof *jobs))) {
+            jobs = grown;
+            jobs[(*count)++] = job;
+        }
     }
     fclose(table);
     if (jobs)
-        *count = sort_and_drop_repeats(jobs, *count);
+        qsort(jobs, *count, sizeof *jobs, by_pid);
     return jobs;
 }
 
@@ -81,9 +95,9 @@ static bool exchange(const cua_socket *link, char request, cua_text *out)
     return !out->failed;
 }
 
-cua_status cli_job_ask(const cli_job *job, char request, unsigned timeout_ms, cua_text *out,
-                       cua_error *error)
+cua_status cli_job_ask(const cli_job *job, char request, cua_text *out, cua_error *error)
 {
+    unsigned timeout_ms = request == CUA_LIVE_DUMP ? DUMP_TIMEOUT_MS : TOTALS_TIMEOUT_MS;
     cua_socket link;
     if (cua_socket_connect(&link, job->name, timeout_ms)) {
         bool answered = exchange(&link, request, out);
@@ -98,38 +112,31 @@ cua_status cli_job_ask(const cli_job *job, char request, unsigned timeout_ms, cu
                                     : strerror(errno));
 }
 
-/* The pid by which this process knows the job, which is another than the job's own if that runs in
- * a container. */
-static uint64_t pid_seen_here(const cli_job *job)
-{
-    const unsigned timeout_ms = 100;
-    cua_socket link;
-    if (!cua_socket_connect(&link, job->name, timeout_ms))
-        return job->pid;
-    cua_socket_close(&link);
-    return link.peer_pid > 0 ? (uint64_t)link.peer_pid : job->pid;
-}
-
-cua_status cli_job_dump(uint64_t pid, cua_text *out, cua_error *error)
+cua_status cli_job_find(uint64_t pid, cli_job *job, cua_error *error)
 {
     cua_arena arena = {0};
     cua_text others = {0};
     size_t count;
-    const cli_job *jobs = cli_jobs_list(&arena, &count), *wanted = NULL;
-    for (size_t i = 0; i < count && !wanted; i++) {
-        uint64_t seen = pid_seen_here(&jobs[i]);
-        if (seen == pid)
-            wanted = &jobs[i];
-        else if (i < MOST_PIDS_NAMED)
-            cua_text_printf(&others, "%s %" PRIu64, i ? "," : "; these are:", seen);
+    const cli_job *jobs = cli_jobs_list(&arena, &count);
+    bool found = false;
+    for (size_t i = 0; i < count && !found; i++) {
+        *job = jobs[i];
+        found = job->pid == pid;
+        if (i < MOST_PIDS_NAMED)
+            cua_text_printf(&others, "%s %" PRIu64, i ? "," : "; these are:", job->pid);
     }
-    cua_status status =
-        wanted ? cli_job_ask(wanted, CUA_LIVE_DUMP, DUMP_TIMEOUT_MS, out, error)
-               : cua_fail(error, CUA_BAD_INPUT,
-                          "pid %" PRIu64 " is not a process of yours that is using CUDA under "
-                          "cualloc%s",
-                          pid, count ? cua_text_string(&others) : ", and there is none here");
+    if (!found)
+        cua_fail(error, CUA_BAD_INPUT,
+                 "pid %" PRIu64 " is not a process of yours that is using CUDA under cualloc%s",
+                 pid, count ? cua_text_string(&others) : ", and there is none on this machine");
     cua_text_destroy(&others);
     cua_arena_destroy(&arena);
-    return status;
+    return found ? CUA_OK : CUA_BAD_INPUT;
+}
+
+cua_status cli_job_dump(uint64_t pid, cua_text *out, cua_error *error)
+{
+    cli_job job;
+    cua_status status = cli_job_find(pid, &job, error);
+    return status == CUA_OK ? cli_job_ask(&job, CUA_LIVE_DUMP, out, error) : status;
 }

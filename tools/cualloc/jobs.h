@@ -9,16 +9,17 @@
 /* A process that has used CUDA under cualloc. */
 typedef struct {
     char name[CUA_SERVER_NAME_BYTES];
-    uint64_t pid; /* as the job itself counts, which differs inside a container */
+    uint64_t pid;
 } cli_job;
 
 /* Returns the jobs in order of pid; they live in `arena`. */
 cli_job *cli_jobs_list(cua_arena *arena, size_t *count);
 
 /* Adds a job's answer to a request of monitor/live.h to `out`. */
-cua_status cli_job_ask(const cli_job *job, char request, unsigned timeout_ms, cua_text *out,
-                       cua_error *error);
+cua_status cli_job_ask(const cli_job *job, char request, cua_text *out, cua_error *error);
 
-/* Adds the text of a dump of the job with this pid. If there is none, the error says which pids
- * there are. */
+/* If there is no job with this pid, the error says which pids there are. */
+cua_status cli_job_find(uint64_t pid, cli_job *job, cua_error *error);
+
+/* Finds a job, and adds the text of a dump of it. */
 cua_status cli_job_dump(uint64_t pid, cua_text *out, cua_error *error);

@@ -1,8 +1,8 @@
 /* `cualloc config`: checks a settings string and shows what it means. */
 #include <stdlib.h>
 
-#include "config/value.h"
 #include "cualloc/common.h"
+#include "cualloc/help.h"
 
 enum {
     OPTION_EXPLAIN,
@@ -27,9 +27,7 @@ static void add_explained_value(void *user, const char *key, const char *value, 
     while (option->key != key)
         option++;
     cua_text help = {0};
-    cua_text_printf(&help, "%s It takes ", option->help);
-    cua_value_describe(&option->rule, &help);
-    cua_text_puts(&help, ".");
+    cli_help_setting(option, &help);
 
     cua_text_puts(user, "\n");
     add_value(user, key, value, given);
