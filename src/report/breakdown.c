@@ -9,6 +9,7 @@ enum {
     FIGURE_COLUMN = 23,
     BAR_COLUMN = 35,
     FULL_BAR = 20,
+    LONGEST_BAR = 12, /* bars shrink together beyond this, to leave room for the notes */
     NOTES_LISTED = 4,
 };
 
@@ -97,12 +98,12 @@ cua_breakdown cua_breakdown_of(const cua_snapshot_device *device)
     return breakdown;
 }
 
-/* These two return the largest after `previous` in order of size, so that no copy is sorted. */
 static bool comes_after(uint64_t bytes, const void *item, uint64_t other_bytes, const void *other)
 {
     return bytes != other_bytes ? bytes < other_bytes : item > other;
 }
 
+/* This and next_share walk in order of size, largest first, without sorting a copy. */
 static const cua_neighbour *next_neighbour(const cua_snapshot_device *device,
                                            const cua_neighbour *previous)
 {
@@ -187,32 +188,30 @@ void cua_part_note(const cua_snapshot_device *device, cua_part part, cua_text *o
     }
 }
 
-/* Rounds each part to hundredths of `unit` so that they add up to the rounded whole. The difference
- * goes to the parts that it distorts least, sparing those that the report's first line quotes. */
-static void round_parts(const cua_breakdown *breakdown, double unit, double *hundredths)
+/* Rounds each part to hundredths of `unit`, and returns the rounded whole. What the parts lack of
+ * it goes to the one that the rest of the report is least likely to quote. */
+static double round_parts(const cua_snapshot_device *device, const cua_breakdown *breakdown,
+                          double unit, double *hundredths)
 {
-    double whole = (double)breakdown->whole_bytes + (double)breakdown->excess_bytes;
-    double missing = nearbyint(whole * 100 / unit);
+    static const cua_part least_quoted[] = {
+        CUA_PART_UNATTRIBUTED, CUA_PART_CONTEXT, CUA_PART_OTHER_CALLS, CUA_PART_IDLE,
+        CUA_PART_NEIGHBOURS,   CUA_PART_FREE,    CUA_PART_LIVE,
+    };
+    double sum = 0, whole = nearbyint((double)breakdown->whole_bytes * 100 / unit);
     for (int part = 0; part < CUA_PART_COUNT; part++) {
         hundredths[part] = nearbyint((double)breakdown->bytes[part] * 100 / unit);
-        missing -= hundredths[part];
+        sum += hundredths[part];
     }
-    double step = missing > 0 ? 1 : -1;
-    for (int turn = 0; turn < CUA_PART_COUNT && missing != 0; turn++) {
-        int best = 0;
-        double best_gain = -INFINITY;
-        for (int part = 0; part < CUA_PART_COUNT; part++) {
-            double gain = ((double)breakdown->bytes[part] * 100 / unit - hundredths[part]) * step;
-            if (gain > 0 && part != CUA_PART_LIVE && part != CUA_PART_FREE)
-                gain += 1;
-            if (gain > best_gain) {
-                best = part;
-                best_gain = gain;
-            }
+    if (device->total_bytes == CUA_UNKNOWN)
+        return sum;
+    for (size_t i = 0; i < CUA_COUNT(least_quoted) && !breakdown->excess_bytes; i++) {
+        cua_part part = least_quoted[i];
+        if (breakdown->bytes[part] && hundredths[part] + whole - sum >= 0) {
+            hundredths[part] += whole - sum;
+            break;
         }
-        hundredths[best] += step;
-        missing -= step;
     }
+    return whole;
 }
 
 static void print_figure(const cua_page *page, double hundredths, const char *unit)
@@ -224,10 +223,10 @@ static void print_figure(const cua_page *page, double hundredths, const char *un
 
 static size_t bar_length(const cua_breakdown *breakdown, cua_part part)
 {
-    if (!breakdown->bytes[part] || !breakdown->whole_bytes)
-        return 0;
-    double share = fmin(1, (double)breakdown->bytes[part] / (double)breakdown->whole_bytes);
-    return (size_t)lround(share * FULL_BAR);
+    double mark_bytes = fmax(1, (double)breakdown->whole_bytes / FULL_BAR);
+    for (int other = 0; other < CUA_PART_COUNT; other++)
+        mark_bytes = fmax(mark_bytes, (double)breakdown->bytes[other] / LONGEST_BAR);
+    return (size_t)lround((double)breakdown->bytes[part] / mark_bytes);
 }
 
 static void print_bar_and_note(const cua_page *page, size_t bar, size_t note_column,
@@ -248,7 +247,7 @@ void cua_breakdown_print(const cua_page *page, const cua_snapshot_device *device
     bool large = breakdown.whole_bytes >= 1000 * CUA_MIB;
     double unit = (double)(large ? CUA_GIB : CUA_MIB), hundredths[CUA_PART_COUNT];
     const char *unit_name = large ? "GiB" : "MiB";
-    round_parts(&breakdown, unit, hundredths);
+    double whole = round_parts(device, &breakdown, unit, hundredths);
     size_t longest_bar = 0;
     for (cua_part part = 0; part < CUA_PART_COUNT; part++)
         longest_bar = cua_max(longest_bar, bar_length(&breakdown, part));
@@ -256,10 +255,11 @@ void cua_breakdown_print(const cua_page *page, const cua_snapshot_device *device
     cua_text note = {0};
     cua_text_printf(&note, "GPU %d", device->ordinal);
     cua_page_ink(page, CUA_INK_HEADING, cua_text_string(&note));
-    print_figure(page, nearbyint((double)breakdown.whole_bytes * 100 / unit), unit_name);
+    print_figure(page, whole, unit_name);
     cua_text_clear(&note);
-    cua_text_quote(&note, device->total_bytes == CUA_UNKNOWN ? "known; its size was not recorded"
-                                                             : device->name);
+    cua_text_quote(&note, device->total_bytes == CUA_UNKNOWN
+                              ? "in all; the GPU's size is not recorded"
+                              : device->name);
     print_bar_and_note(page, 0, BAR_COLUMN + 1, cua_text_string(&note));
 
     for (cua_part part = 0; part < CUA_PART_COUNT; part++) {

@@ -233,9 +233,13 @@ static void explain_same_process(const cua_figures *f, cua_text *why, cua_text *
         cua_text_printf(why, ", the largest part through %s", f->holder);
     cua_text_puts(why, ".");
     cua_cause_add_shortfall(f, why);
-    cua_text_puts(advice, "limit the library that takes it. TensorFlow and JAX take most of a GPU "
-                          "at start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or "
-                          "XLA_PYTHON_CLIENT_PREALLOCATE=false.");
+    if (f->holder && !strstr(f->holder, "tensorflow") && !strstr(f->holder, "xla"))
+        cua_text_printf(advice, "make %s take less, or release what it holds before the request.",
+                        f->holder);
+    else
+        cua_text_puts(advice, "limit the library that takes it. TensorFlow and JAX take most of a "
+                              "GPU at start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or "
+                              "XLA_PYTHON_CLIENT_PREALLOCATE=false.");
     add_packing_gain(f, advice);
 }
 
@@ -255,7 +259,7 @@ static void explain_fragmentation(const cua_figures *f, cua_text *why, cua_text 
 {
     cua_text_printf(why,
                     "%s is idle in the cache (%.0f%% of what is reserved) and %s is free. Together "
-                    "they would cover the request, but no single piece does.",
+                    "they would cover the request, but not in one usable piece.",
                     CUA_SIZE(idle_bytes(f)),
                     100.0 * (double)idle_bytes(f) / (double)reserved_bytes(f),
                     CUA_SIZE(f->free_bytes));
@@ -270,7 +274,10 @@ static void advise_full(const cua_figures *f, cua_text *advice)
                                        "or a larger GPU.");
     if (!known(f->reserved_bytes) || !known(f->allocated_bytes))
         return;
-    if (!idle_bytes(f)) {
+    if (f->roundup_bytes && f->roundup_bytes + idle_bytes(f) >= short_bytes(f)) {
+        cua_text_printf(advice, " Or remove roundup_power2_divisions: rounding takes %s.",
+                        CUA_SIZE(f->roundup_bytes));
+    } else if (!idle_bytes(f)) {
         cua_text_puts(advice, " No setting will help: nothing is idle in the cache.");
     } else if (!short_bytes(f) && !packing_would_cover(f)) {
         add_packing_gain(f, advice);

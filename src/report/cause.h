@@ -45,6 +45,7 @@ typedef struct {
     const char *limit;  /* where the limit was set, such as "max_memory_mb in CUALLOC_CONF" */
     const char *holder; /* who holds most outside the allocator, such as "pid 4121 (python)" */
     uint64_t neighbour_count, neighbour_bytes; /* other processes on the GPU */
+    uint64_t roundup_bytes; /* lost to rounding while roundup_power2_divisions is set */
 } cua_figures;
 
 cua_cause cua_cause_judge(const cua_figures *figures);

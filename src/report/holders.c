@@ -116,8 +116,9 @@ static bool label_holders(cua_holders *holders, cua_via allocator)
     for (cua_holder *holder = holders->items; holder < holders->items + holders->count; holder++) {
         cua_text_clear(&label);
         cua_report_site_label(&holder->sum.stack, &label);
-        if (holder->sum.via != allocator)
-            cua_text_printf(&label, " [%s]", cua_via_name(holder->sum.via));
+        const char *via = cua_via_name(holder->sum.via);
+        if (holder->sum.via != allocator && strcmp(cua_text_string(&label), via) != 0)
+            cua_text_printf(&label, " [%s]", via);
         holder->label = cua_arena_string(&holders->arena, cua_text_string(&label));
         failed |= label.failed;
     }

@@ -99,6 +99,12 @@ cua_place cua_place_of(const cua_stack *stack)
     return place;
 }
 
+const char *cua_stack_call(const cua_stack *stack)
+{
+    const cua_frame *first = stack->frame_count ? stack->frames : NULL;
+    return first && first->kind == CUA_FRAME_LABEL && first->library ? first->function : NULL;
+}
+
 uint64_t cua_frame_hash(uint64_t seed, const cua_frame *frame)
 {
     const char *file = *frame->file ? frame->file : frame->module;

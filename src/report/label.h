@@ -15,6 +15,9 @@ typedef struct {
 
 cua_place cua_place_of(const cua_stack *stack);
 
+/* The runtime call that made the request, such as "cudaMallocPitch", or NULL. Only CUPTI knows. */
+const char *cua_stack_call(const cua_stack *stack);
+
 /* Equal for stacks that stand for the same line, also in another build of the program. */
 uint64_t cua_place_hash(const cua_place *place);
 uint64_t cua_frame_hash(uint64_t seed, const cua_frame *frame);

@@ -75,12 +75,19 @@ static size_t line_length(const char *text, size_t column, bool may_move_down)
     return at;
 }
 
+static void trim_line(cua_text *out)
+{
+    while (out->length && out->data[out->length - 1] == ' ')
+        out->data[--out->length] = '\0';
+}
+
 void cua_page_wrap(const cua_page *page, size_t indent, const char *text)
 {
     size_t column = cua_page_column(page);
     for (;; column = indent) {
         size_t length = line_length(text, column, column > indent);
         cua_text_add(page->out, text, length);
+        trim_line(page->out);
         cua_text_puts(page->out, "\n");
         text += length + strspn(text + length, " ");
         if (!*text)
@@ -92,9 +99,8 @@ void cua_page_wrap(const cua_page *page, size_t indent, const char *text)
 void cua_page_label(const cua_page *page, size_t indent, const char *label)
 {
     size_t column = cua_page_column(page);
-    if (!page->out->failed && column > indent && label[line_length(label, column, true)]) {
-        while (page->out->data[page->out->length - 1] == ' ')
-            page->out->data[--page->out->length] = '\0';
+    if (column > indent && label[line_length(label, column, true)]) {
+        trim_line(page->out);
         cua_text_printf(page->out, "\n%*s", (int)indent, "");
     }
     cua_page_wrap(page, indent + 2, label);

@@ -1,6 +1,7 @@
 #include "report/report.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "report/breakdown.h"
@@ -92,7 +93,8 @@ static void print_verdict(const reporter *r, const cua_verdict *verdict, bool fa
     cua_text_puts(r->page.out, "\n");
     cua_page_ink(&r->page, calm ? CUA_INK_HEADING : CUA_INK_ALARM, cua_text_string(&lead));
     cua_text_destroy(&lead);
-    cua_page_wrapf(&r->page, HANGING_INDENT, " %s%s", calm ? "nothing looks wrong. " : "",
+    cua_page_wrapf(&r->page, HANGING_INDENT, " %s%s",
+                   calm ? "no failure, leak or fragmentation shows. " : "",
                    cua_text_string(&verdict->why));
     if (verdict->advice.length) {
         cua_page_ink(&r->page, CUA_INK_REMEDY, "Try:");
@@ -119,17 +121,33 @@ static void print_callers(const reporter *r, const cua_stack *stack)
     }
 }
 
-static void print_failure(const reporter *r, const cua_failure *failure, bool current)
+static void print_failed_line(const reporter *r, const cua_failure *failure)
 {
     cua_text line = {0};
-    cua_page_ink(&r->page, CUA_INK_HEADING, current ? "Failed request" : "Failed earlier");
     cua_page_pad(&r->page, LABEL_COLUMN);
     cua_report_site_label(&failure->stack, &line);
+    size_t label_length = line.length;
     if (*failure->source && strlen(failure->source) <= SOURCE_BYTES) {
         cua_text_puts(&line, "  ");
         cua_text_quote(&line, failure->source);
     }
-    flush(r, LABEL_COLUMN + HANGING_INDENT, &line);
+    /* The source text follows on the same line if all of it fits there. */
+    bool split = label_length < line.length && LABEL_COLUMN + line.length > CUA_PAGE_COLUMNS;
+    if (split) {
+        cua_page_wrapf(&r->page, LABEL_COLUMN + HANGING_INDENT, "%.*s", (int)label_length,
+                       line.data);
+        cua_page_pad(&r->page, LABEL_COLUMN);
+    }
+    cua_page_wrap(&r->page, LABEL_COLUMN + HANGING_INDENT,
+                  cua_text_string(&line) + (split ? label_length : 0));
+    cua_text_destroy(&line);
+}
+
+static void print_failure(const reporter *r, const cua_failure *failure, bool current)
+{
+    cua_text line = {0};
+    cua_page_ink(&r->page, CUA_INK_HEADING, current ? "Failed request" : "Failed earlier");
+    print_failed_line(r, failure);
     print_callers(r, &failure->stack);
 
     if (!current && failure->tried_bytes != CUA_UNKNOWN)
@@ -184,6 +202,19 @@ static void print_main_caller(const reporter *r, const cua_holder *holder)
     flush(r, LABEL_COLUMN + HANGING_INDENT, &line);
 }
 
+static void print_label(const reporter *r, const cua_holder *holder)
+{
+    const char *call = r->full ? cua_stack_call(&holder->sum.stack) : NULL;
+    cua_text line = {0};
+    cua_text_puts(&line, holder->label);
+    if (call && !strstr(holder->label, call)) {
+        cua_text_puts(&line, " via ");
+        cua_text_quote(&line, call);
+    }
+    cua_page_label(&r->page, LABEL_COLUMN, cua_text_string(&line));
+    cua_text_destroy(&line);
+}
+
 static void print_listing(const reporter *r, const cua_holders *holders, listing list)
 {
     size_t count = cua_holders_rank(holders, list.figure), rows = r->full ? FULL_ROWS : BRIEF_ROWS;
@@ -198,7 +229,7 @@ static void print_listing(const reporter *r, const cua_holders *holders, listing
         if (list.detail)
             list.detail(holder, r->page.out);
         cua_page_pad(&r->page, list.detail ? LABEL_COLUMN : 0);
-        cua_page_label(&r->page, LABEL_COLUMN, holder->label);
+        print_label(r, holder);
         if (list.figure == CUA_HOLDER_FIGURE(sum.live_bytes))
             print_main_caller(r, holder);
     }
@@ -243,7 +274,7 @@ static void print_counts(const reporter *r, const cua_snapshot_device *device)
     cua_text line = {0};
     cua_text_printf(&line, "%s, %.0f%% from the cache; %s and %s",
                     CUA_COUNTED(counts->requests, "request"),
-                    100.0 * (double)counts->cache_hits / (double)counts->requests,
+                    floor(100.0 * (double)counts->cache_hits / (double)counts->requests),
                     CUA_COUNTED(counts->driver_allocs, "driver allocation"),
                     CUA_COUNTED(counts->driver_frees, "free"));
     if (counts->driver_ns)
@@ -329,6 +360,8 @@ void cua_report_text(const cua_snapshot *snapshot, const cua_report_style *style
     reporter r = {{out, style->colour}, snapshot, style->full};
     const cua_snapshot_device *leading = cua_leading_device(snapshot);
     print_opening(&r);
+    if (style->preface)
+        cua_text_puts(out, style->preface);
     if (leading)
         print_device(&r, leading, true);
     else
@@ -337,7 +370,7 @@ void cua_report_text(const cua_snapshot *snapshot, const cua_report_style *style
         if (&snapshot->devices[i] != leading && (r.full || !cua_current_failure(snapshot)))
             print_device(&r, &snapshot->devices[i], false);
     }
-    if (r.full)
+    if (r.full && (snapshot->pid || *snapshot->pytorch_conf))
         print_job(&r);
     if (style->dump_path)
         print_dump_command(out, style->dump_path);

@@ -8,6 +8,7 @@ typedef struct {
     bool full; /* adds holders at the peak, growth and counts */
     bool colour;
     const char *dump_path; /* named at the end, or NULL */
+    const char *preface;   /* whole lines that go before the verdict, or NULL */
 } cua_report_style;
 
 /* With a failure it starts with the line "cualloc: CUDA out of memory. Tried to allocate ...". */

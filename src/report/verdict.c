@@ -97,6 +97,7 @@ static cua_figures gather_figures(const evidence *e)
         .configured = *conf,
         .capped = e->failure && e->failure->capped,
         .limit = name_limit(e->snapshot),
+        .roundup_bytes = strstr(conf, "roundup_power2_divisions:") ? device->rounding_bytes : 0,
         .neighbour_count = device->neighbour_count,
         .neighbour_bytes = e->breakdown.bytes[CUA_PART_NEIGHBOURS],
     };
@@ -244,7 +245,8 @@ static void explain_pending(const evidence *e, cua_verdict *verdict)
     cua_text_printf(&verdict->advice,
                     "keep the host from running so far ahead of the GPU: synchronise that stream "
                     "before the request%s.",
-                    e->figures.pytorch ? ", or replace record_stream with stream waits" : "");
+                    e->figures.pytorch ? ", or replace record_stream with stream waits"
+                                       : ", or free before a stream capture begins");
 }
 
 static void explain_starvation(const evidence *e, cua_verdict *verdict)
@@ -256,12 +258,13 @@ static void explain_starvation(const evidence *e, cua_verdict *verdict)
                     e->figures.pytorch ? "PyTorch" : "cualloc", CUA_SIZE(releasable_bytes(e)));
     cua_text_puts(&verdict->advice,
                   e->figures.pytorch
-                      ? "call torch.cuda.empty_cache() just before that call, or start that "
+                      ? "call torch.cuda.empty_cache() before that call, or start that "
                         "library before the cache has grown."
-                      : "call cualloc_trim() just before that call, outside any stream capture.");
+                      : "call cualloc_trim() first. The cache cannot shrink by itself during a "
+                        "stream capture.");
 }
 
-static void explain_by_figures(evidence *e, cua_verdict *verdict)
+static void explain_by_figures(const evidence *e, cua_verdict *verdict)
 {
     const cua_neighbour *neighbour = cua_largest_neighbour(e->device);
     const cua_share *share = cua_largest_share(e->device);
@@ -277,6 +280,17 @@ static void explain_by_figures(evidence *e, cua_verdict *verdict)
     figures.holder = holder.length ? holder.data : NULL;
     cua_cause_explain(&figures, verdict->cause, &verdict->why, &verdict->advice);
     cua_text_destroy(&holder);
+    bool could_spill = !strcmp(e->snapshot->reason, "oom") && !e->failure->may_recover &&
+                       !strstr(e->snapshot->conf, "spill_to_host_mb:");
+    if (verdict->cause == CUA_CAUSE_FULL && could_spill)
+        cua_text_puts(&verdict->advice, " To learn how much the job needs, let it run on slowly in "
+                                        "host memory: spill_to_host_mb in CUALLOC_CONF.");
+    if (verdict->cause == CUA_CAUSE_FRAGMENTATION &&
+        e->device->largest_idle_bytes >= figures.tried_bytes)
+        cua_text_printf(&verdict->why,
+                        " A piece of %s is idle, but is kept for another stream or for requests "
+                        "of another size.",
+                        CUA_SIZE(e->device->largest_idle_bytes));
 }
 
 static void explain_without_failure(const evidence *e, cua_verdict *verdict)
@@ -293,9 +307,13 @@ static void explain_without_failure(const evidence *e, cua_verdict *verdict)
                         CUA_SIZE(device->stranded_bytes));
     if (verdict->cause == CUA_CAUSE_FRAGMENTATION)
         cua_cause_advise_pages(&e->figures, &verdict->advice);
+    else if (!strcmp(e->snapshot->reason, "pytorch")) /* its failure may be older than its trace */
+        cua_text_printf(&verdict->why,
+                        " If the job ran out of memory here, settings could win back %s at most.",
+                        CUA_SIZE(device->stranded_bytes));
 }
 
-static void explain(evidence *e, cua_verdict *verdict)
+static void explain(const evidence *e, cua_verdict *verdict)
 {
     static void (*const with_history[CUA_CAUSE_NONE + 1])(const evidence *, cua_verdict *) = {
         [CUA_CAUSE_LEAK] = explain_leak,

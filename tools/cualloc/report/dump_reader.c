@@ -275,30 +275,33 @@ static void read_failure(reader *r, const json_t *object, cua_snapshot *snapshot
         reject(r, "failure", "is on a GPU that the dump does not hold");
 }
 
+static void read_root(reader *r, const json_t *root, cua_snapshot *snapshot)
+{
+    read_fields(r, root, cua_process_fields, snapshot);
+    read_settings(r, json_object_get(root, "settings"), snapshot);
+    r->frames =
+        read_records(r, root, "frames", cua_frame_fields, sizeof(cua_frame), &r->frame_count);
+    snapshot->devices = read_records(r, root, "devices", cua_device_fields,
+                                     sizeof(cua_snapshot_device), &snapshot->device_count);
+    for (size_t i = 0; i < snapshot->device_count && !r->status; i++) {
+        cua_snapshot_device *device = &snapshot->devices[i];
+        if (cua_snapshot_find_device(snapshot, device->ordinal) != device)
+            reject(r, "devices", "holds one GPU twice");
+        read_device_lists(r, list_item(root, "devices", i), device);
+    }
+    read_failure(r, json_object_get(root, "failure"), snapshot);
+    allocate(r, 0, 1); /* notices a string that found no memory */
+}
+
 cua_status cli_dump_parse(const char *data, size_t length, cua_snapshot *snapshot, cua_error *error)
 {
     json_t *root;
+    cua_arena values = {0};
     reader r = {.arena = &snapshot->arena, .error = error};
-    r.status = cli_dump_load_json(data, length, &root, error);
-    if (r.status)
-        return r.status;
-
-    read_fields(&r, root, cua_process_fields, snapshot);
-    read_settings(&r, json_object_get(root, "settings"), snapshot);
-    r.frames =
-        read_records(&r, root, "frames", cua_frame_fields, sizeof(cua_frame), &r.frame_count);
-    snapshot->devices = read_records(&r, root, "devices", cua_device_fields,
-                                     sizeof(cua_snapshot_device), &snapshot->device_count);
-    for (size_t i = 0; i < snapshot->device_count && !r.status; i++) {
-        cua_snapshot_device *device = &snapshot->devices[i];
-        if (cua_snapshot_find_device(snapshot, device->ordinal) != device)
-            reject(&r, "devices", "holds one GPU twice");
-        read_device_lists(&r, list_item(root, "devices", i), device);
-    }
-    read_failure(&r, json_object_get(root, "failure"), snapshot);
-    json_decref(root);
-
-    allocate(&r, 0, 1); /* notices a string that found no memory */
+    r.status = cli_dump_load_json(data, length, &values, &root, error);
+    if (!r.status)
+        read_root(&r, root, snapshot);
+    cua_arena_destroy(&values);
     if (!r.status)
         cua_snapshot_derive(snapshot);
     return r.status;

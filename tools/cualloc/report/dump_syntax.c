@@ -1,6 +1,7 @@
 #include "cualloc/report/dump_syntax.h"
 
-#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cualloc/report/dump_reader.h"
@@ -109,30 +110,48 @@ static cua_status check_version(const json_t *root, cua_error *error)
     return CUA_OK;
 }
 
-cua_status cli_dump_load_json(const char *data, size_t length, json_t **root, cua_error *error)
+/* A dump is millions of small values that all die together. Taking them from an arena is faster,
+ * and tells a lack of memory from bad syntax, which jansson does not. */
+static _Thread_local cua_arena *value_arena;
+
+static void *allocate_value(size_t bytes)
+{
+    return value_arena ? cua_arena_alloc(value_arena, 1, bytes) : malloc(bytes);
+}
+
+static void free_value(void *value)
+{
+    if (!value_arena)
+        free(value);
+}
+
+static void install_allocator(void)
+{
+    json_set_alloc_funcs(allocate_value, free_value);
+}
+
+cua_status cli_dump_load_json(const char *data, size_t length, cua_arena *arena, json_t **root,
+                              cua_error *error)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     if (starts_with(data, length, byte_order_mark)) {
         data += strlen(byte_order_mark);
         length -= strlen(byte_order_mark);
     }
-    *root = NULL;
     cua_status status = check_outline(data, length, error);
     if (status)
         return status;
 
+    static pthread_once_t installed = PTHREAD_ONCE_INIT;
+    pthread_once(&installed, install_allocator);
     json_error_t problem;
-    errno = 0;
-    json_t *json = json_loadb(data, length, 0, &problem);
-    if (!json && errno == ENOMEM) /* jansson reports that as a syntax error */
+    value_arena = arena;
+    *root = json_loadb(data, length, 0, &problem);
+    value_arena = NULL;
+    if (arena->failed)
         return cua_fail(error, CUA_NO_HOST_MEMORY, "needs more memory than is available");
-    if (!json)
+    if (!*root)
         return cua_fail(error, CUA_BAD_INPUT, "is damaged at line %d, column %d: %s", problem.line,
                         problem.column, problem.text);
-    status = check_version(json, error);
-    if (status)
-        json_decref(json);
-    else
-        *root = json;
-    return status;
+    return check_version(*root, error);
 }

@@ -3,8 +3,10 @@
 
 #include <jansson.h>
 
+#include "base/arena.h"
 #include "base/status.h"
 
-/* Applies the limits of dump_reader.h, and checks the format's name and version. The caller
- * releases *root, which is NULL on failure. */
-cua_status cli_dump_load_json(const char *data, size_t length, json_t **root, cua_error *error);
+/* Applies the limits of dump_reader.h, and checks the format's name and version. *root lives in
+ * `arena`: it may only be read, and goes when the arena does. */
+cua_status cli_dump_load_json(const char *data, size_t length, cua_arena *arena, json_t **root,
+                              cua_error *error);

@@ -24,6 +24,7 @@ static void write_stack(cua_json *json, const cua_stack *stack)
     cua_json_string(json, "function", line && *line->function ? line->function : NULL);
     cua_json_string(json, "file", line && *line->file ? line->file : NULL);
     cua_json_figure(json, "line", line && line->line ? line->line : CUA_UNKNOWN);
+    cua_json_string(json, "runtime_call", cua_stack_call(stack));
     cua_json_array(json, "stack");
     for (size_t i = 0; i < stack->frame_count; i++) {
         cua_text label = {0};

@@ -1,5 +1,6 @@
 #include "cualloc/report/ranks.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -7,10 +8,12 @@
 
 #include "base/log.h"
 #include "base/map.h"
+#include "base/units.h"
 #include "report/verdict.h"
 
 enum {
-    MOST_READERS = 8 /* each holds a whole dump in memory */
+    MOST_READERS = 8, /* each holds a whole dump in memory */
+    KEPT_HEAP_BYTES = 32 * CUA_MIB,
 };
 
 typedef struct {
@@ -141,6 +144,10 @@ static void *read_inputs(void *user)
 
 static void read_in_parallel(reading *work)
 {
+    /* Each dump can use the pages of the last, if malloc does not hand them back in between. */
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
+    mallopt(M_MMAP_THRESHOLD, KEPT_HEAP_BYTES);
+
     cpu_set_t cpus;
     size_t wanted = sched_getaffinity(0, sizeof cpus, &cpus) ? 1 : (size_t)CPU_COUNT(&cpus);
     wanted = cua_min(cua_min(wanted, MOST_READERS), work->inputs->count);

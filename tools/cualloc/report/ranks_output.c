@@ -9,6 +9,7 @@
 
 enum {
     MOST_ROWS = 16,
+    MOST_FAILED_ROWS = 8, /* when not all are shown */
     MOST_STRAY_ROWS = 8,
     NAME_COLUMNS = 11,
     HOST_COLUMNS = 13,
@@ -97,7 +98,7 @@ static void print_table(const cli_ranks *ranks, const cua_page *page)
     for (const cli_rank *rank = ranks->items; rank < ranks->items + ranks->count; rank++) {
         bool telling =
             rank == ranks->lead || rank == ranks->median || rank == lowest || rank == highest;
-        if (telling || ranks->count <= MOST_ROWS || (rank->failed && shown < MOST_ROWS)) {
+        if (telling || ranks->count <= MOST_ROWS || (rank->failed && shown < MOST_FAILED_ROWS)) {
             print_row(ranks, rank, page);
             shown++;
         }
@@ -132,6 +133,7 @@ void cli_ranks_print(const cli_ranks *ranks, const cua_page *page)
 {
     cua_text summary = {0};
     cli_ranks_summarise(ranks, &summary);
+    cua_text_puts(page->out, "\n");
     cua_page_wrap(page, 0, cua_text_string(&summary));
     cua_text_destroy(&summary);
     cua_text_puts(page->out, "\n");
@@ -141,7 +143,6 @@ void cli_ranks_print(const cli_ranks *ranks, const cua_page *page)
     cua_text_puts(page->out, "\n");
     cua_page_wrapf(page, 0, "The rest is about %s, which %s.", cli_rank_name(ranks->lead).text,
                    ranks->failed_count ? "failed first" : "has the highest peak");
-    cua_text_puts(page->out, "\n");
 }
 
 static void write_rank(const cli_ranks *ranks, const cli_rank *rank, cua_json *json)

@@ -13,7 +13,7 @@ function failedRequest(failure) {
 }
 
 function verdictTitle(device) {
-  if (!device.failed) return device.cause === "none" ? "Nothing looks wrong" : "Worth a look";
+  if (!device.failed) return device.cause === "none" ? "No failure, leak or fragmentation shows" : "Worth a look";
   const tried = report.failure.tried_bytes;
   return tried === null ? "Out of memory" : `Out of memory allocating ${size(tried)}`;
 }

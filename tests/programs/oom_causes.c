@@ -1,0 +1,177 @@
+/* Runs out of GPU memory for the reason that its argument names, on a device of 8 GiB.
+ * It succeeds if a request was refused. The examples of docs/oom-reports.md come from it. */
+#include <cualloc/cualloc.h>
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MIB ((size_t)1 << 20)
+#define OWN_FRAME __attribute__((noinline)) static
+
+/* A macro, so that the line which asks is the line that the report names. */
+#define CHECK(call)                                            \
+    do {                                                       \
+        cudaError_t result = (call);                           \
+        if (result != cudaSuccess)                             \
+            exit(result == cudaErrorMemoryAllocation ? 0 : 1); \
+    } while (0)
+
+static void end_step(void)
+{
+    __typeof__(&cualloc_step) mark = (__typeof__(&cualloc_step))dlsym(RTLD_DEFAULT, "cualloc_step");
+    if (mark)
+        mark();
+}
+
+OWN_FRAME void load_weights(size_t layers)
+{
+    void *layer;
+    for (size_t i = 0; i < layers; i++)
+        CHECK(cudaMalloc(&layer, 256 * MIB));
+}
+
+OWN_FRAME void *forward(size_t bytes)
+{
+    void *activations;
+    CHECK(cudaMalloc(&activations, bytes));
+    return activations;
+}
+
+OWN_FRAME void keep_outputs(size_t bytes)
+{
+    void *outputs;
+    CHECK(cudaMalloc(&outputs, bytes));
+}
+
+static void full(void)
+{
+    load_weights(28);
+    CHECK(cudaFree(forward(1500 * MIB)));
+}
+
+static void oversize(void)
+{
+    load_weights(4);
+    CHECK(cudaFree(forward(40000 * MIB)));
+}
+
+/* Fits, unless a cap, a neighbour or the driver stands in the way. */
+static void modest(void)
+{
+    load_weights(12);
+    CHECK(cudaFree(forward(1500 * MIB)));
+}
+
+static void same_process(void)
+{
+    void *workspace;
+    CHECK(cudaMallocAsync(&workspace, 4096 * MIB, 0));
+    modest();
+}
+
+static void fragmentation(void)
+{
+    enum {
+        TILES = 1500
+    };
+    static void *tiles[TILES];
+    for (int i = 0; i < TILES; i++)
+        CHECK(cudaMalloc(&tiles[i], 5 * MIB));
+    for (int i = 0; i < TILES; i += 2)
+        CHECK(cudaFree(tiles[i]));
+    CHECK(cudaFree(forward(1500 * MIB)));
+}
+
+static void pinned(void)
+{
+    enum {
+        SAMPLES = 380
+    };
+    static void *images[SAMPLES], *masks[SAMPLES];
+    for (int i = 0; i < SAMPLES; i++) {
+        CHECK(cudaMalloc(&images[i], 9 * MIB));
+        CHECK(cudaMalloc(&masks[i], 9 * MIB));
+        keep_outputs(1536 * 1024);
+    }
+    for (int i = 0; i < SAMPLES; i++) {
+        CHECK(cudaFree(images[i]));
+        CHECK(cudaFree(masks[i]));
+    }
+    CHECK(cudaFree(forward(1500 * MIB)));
+}
+
+static void leak(void)
+{
+    load_weights(8);
+    for (size_t step = 0;; step++) {
+        void *activations = forward((600 + step * 37 % 200) * MIB);
+        keep_outputs(48 * MIB);
+        CHECK(cudaFree(activations));
+        end_step();
+    }
+}
+
+static void spike(void)
+{
+    load_weights(16);
+    for (size_t step = 0;; step++) {
+        CHECK(cudaFree(forward((step == 50 ? 6000 : 400 + step * 37 % 100) * MIB)));
+        end_step();
+    }
+}
+
+/* During a capture nothing may wait for the device, so memory can neither be reused nor released.
+ */
+static void begin_capture(void)
+{
+    cudaStream_t stream;
+    CHECK(cudaStreamCreate(&stream));
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+}
+
+static void pending(void)
+{
+    load_weights(16);
+    void *activations = forward(3000 * MIB);
+    begin_capture();
+    CHECK(cudaFree(activations));
+    CHECK(cudaFree(forward(3000 * MIB)));
+}
+
+static void starvation(void)
+{
+    load_weights(16);
+    CHECK(cudaFree(forward(3000 * MIB)));
+    cudaStream_t other;
+    CHECK(cudaStreamCreate(&other));
+    begin_capture();
+    void *workspace;
+    CHECK(cudaMallocAsync(&workspace, 2000 * MIB, other));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } cases[] = {
+        {"full", full},
+        {"oversize", oversize},
+        {"modest", modest},
+        {"same_process", same_process},
+        {"fragmentation", fragmentation},
+        {"pinned", pinned},
+        {"leak", leak},
+        {"spike", spike},
+        {"pending", pending},
+        {"starvation", starvation},
+    };
+    for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
+        if (!strcmp(argv[1], cases[i].name))
+            cases[i].run();
+    }
+    fputs("no request was refused\n", stderr);
+    return 1;
+}

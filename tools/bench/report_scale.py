@@ -1,0 +1,79 @@
+#!/usr/bin/env python3
+"""Times `cualloc report` on large dumps and on a large job, and prints a table in Markdown."""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from made_dumps import large_dump
+
+FORMATS = ["text", "json", "html", "folded", "pytorch"]
+BLOCKS, SITES = 100_000, 10_000
+RANKS, RANK_BLOCKS, RANK_SITES = 1024, 2000, 200
+
+
+@dataclass(order=True)
+class Cost:
+    cpu_s: float
+    wall_s: float
+    resident_mib: int
+
+    def __str__(self) -> str:
+        return f"{self.wall_s:.2f} s ({self.cpu_s:.2f} s CPU, {self.resident_mib} MiB)"
+
+
+def measure(cli: Path, path: Path, form: str) -> Cost:
+    start = time.perf_counter()
+    process = subprocess.Popen([cli, "report", path, "--format", form, "-o", os.devnull])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"cualloc report {path} --format {form} failed")
+    wall_s = time.perf_counter() - start
+    return Cost(usage.ru_utime + usage.ru_stime, wall_s, usage.ru_maxrss // 1024)
+
+
+def write_inputs(folder: Path) -> None:
+    large_dump(BLOCKS, SITES).save(folder / "1x.json")
+    large_dump(10 * BLOCKS, 10 * SITES).save(folder / "10x.json")
+    dump = large_dump(RANK_BLOCKS, RANK_SITES)
+    for rank in range(RANKS):
+        dump.root.update(rank=rank, pid=1000 + rank, host=f"node{rank // 8}", epoch_ns=rank)
+        dump.save(folder / f"job/cualloc-rank{rank}-oom1.json")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build")
+    parser.add_argument("--repeats", type=int, default=3, help="the cheapest run is reported")
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # In a process of its own: a child's peak memory starts from that of its parent.
+        writer = multiprocessing.Process(target=write_inputs, args=[folder])
+        writer.start()
+        writer.join()
+
+        def best(path: str, form: str) -> Cost:
+            cli = options.build / "bin/cualloc"
+            return min(measure(cli, folder / path, form) for _ in range(options.repeats))
+
+        print(f"| Format | {BLOCKS:,} blocks, {SITES:,} sites | Ten times that | CPU ratio |")
+        print("| --- | --- | --- | --- |")
+        for form in FORMATS:
+            small, large = best("1x.json", form), best("10x.json", form)
+            print(f"| {form} | {small} | {large} | {large.cpu_s / small.cpu_s:.1f} |", flush=True)
+        each = f"{RANK_BLOCKS:,} blocks and {RANK_SITES} sites each"
+        print(f"\n{RANKS:,} ranks with {each}: {best('job', 'text')}")
+
+
+if __name__ == "__main__":
+    main()
