@@ -14,10 +14,10 @@ static cua_node *best_in_chain(cua_node *node, const cua_block *least, size_t tr
     return best;
 }
 
-cua_node *cua_bins_best_fit(const cua_bins *bins, uint64_t bytes, uint64_t addr, size_t tries)
+cua_node *cua_bins_best_fit(cua_bins *bins, uint64_t bytes, uint64_t addr, size_t tries)
 {
     cua_block least = {.addr = addr, .bytes = bytes};
-    unsigned bin = cua_bin_of(bytes);
+    size_t bin = cua_bin_of(bytes);
     cua_node *best = best_in_chain(bins->heads[bin], &least, tries);
     return best ? best : best_in_chain(cua_bins_above(bins, bin), &least, tries);
 }

@@ -3,7 +3,8 @@
  * A size in units of 512 bytes is cut down like a float with six bits of mantissa: the exponent
  * picks a row and the mantissa a column. So sizes under 64 KiB have a bin each, and above that the
  * sizes in a bin differ by under 1/64. One bit for each bin and one for each row say which are
- * occupied, so two bit scans find the next occupied bin. */
+ * occupied, so two bit scans find the next occupied bin. The bit of a row that has emptied is left
+ * for a search to clear. */
 #pragma once
 
 #include "core/node.h"
@@ -13,7 +14,6 @@ enum {
     CUA_COLUMN_BITS = 6,
     CUA_COLUMNS = 1 << CUA_COLUMN_BITS,
     CUA_ROWS = CUA_SIZE_BITS - CUA_ALIGN_BITS - CUA_COLUMN_BITS + 1,
-    CUA_QUICK_TRIES = 4,
 };
 
 typedef struct {
@@ -21,21 +21,25 @@ typedef struct {
     cua_node *heads[CUA_ROWS * CUA_COLUMNS];
 } cua_bins;
 
-static inline unsigned cua_log2(uint64_t value)
+static inline size_t cua_log2(uint64_t value)
 {
     return 63 ^ (unsigned)__builtin_clzll(value);
 }
 
-static inline unsigned cua_bin_of(uint64_t bytes)
+static inline size_t cua_lowest_bit(uint64_t value)
 {
-    uint64_t units = bytes >> CUA_ALIGN_BITS;
-    unsigned exponent = cua_log2(units | CUA_COLUMNS) - CUA_COLUMN_BITS;
-    return (exponent << CUA_COLUMN_BITS) + (unsigned)(units >> exponent);
+    return (unsigned)__builtin_ctzll(value);
+}
+
+static inline size_t cua_bin_of(uint64_t bytes)
+{
+    size_t shift = cua_log2(bytes | CUA_COLUMNS << CUA_ALIGN_BITS) - CUA_COLUMN_BITS;
+    return ((shift - CUA_ALIGN_BITS) << CUA_COLUMN_BITS) + (bytes >> shift);
 }
 
 static inline void cua_bins_insert(cua_bins *bins, cua_node *node)
 {
-    unsigned bin = cua_bin_of(node->block.bytes), row = bin / CUA_COLUMNS;
+    size_t bin = cua_bin_of(node->block.bytes), row = bin / CUA_COLUMNS;
     node->bin = (uint16_t)bin;
     bins->rows |= UINT64_C(1) << row;
     bins->columns[row] |= UINT64_C(1) << (bin % CUA_COLUMNS);
@@ -44,38 +48,40 @@ static inline void cua_bins_insert(cua_bins *bins, cua_node *node)
 
 static inline void cua_bins_remove(cua_bins *bins, cua_node *node)
 {
-    unsigned bin = node->bin, row = bin / CUA_COLUMNS;
+    size_t bin = node->bin;
     cua_chain_remove(node);
-    if (!bins->heads[bin] && !(bins->columns[row] &= ~(UINT64_C(1) << (bin % CUA_COLUMNS))))
-        bins->rows &= ~(UINT64_C(1) << row);
+    if (!bins->heads[bin])
+        bins->columns[bin / CUA_COLUMNS] ^= UINT64_C(1) << (bin % CUA_COLUMNS);
 }
 
 /* The first node of the next occupied bin after `bin`, or NULL. */
-static inline cua_node *cua_bins_above(const cua_bins *bins, unsigned bin)
+static inline cua_node *cua_bins_above(cua_bins *bins, size_t bin)
 {
-    unsigned row = bin / CUA_COLUMNS;
+    size_t row = bin / CUA_COLUMNS;
     uint64_t columns = bins->columns[row] & (~UINT64_C(1) << (bin % CUA_COLUMNS));
-    if (!columns) {
+    while (!columns) {
         uint64_t rows = bins->rows & (~UINT64_C(1) << row);
         if (!rows)
             return NULL;
-        row = (unsigned)__builtin_ctzll(rows);
+        row = cua_lowest_bit(rows);
         columns = bins->columns[row];
+        if (!columns)
+            bins->rows ^= UINT64_C(1) << row;
     }
-    return bins->heads[row * CUA_COLUMNS + (unsigned)__builtin_ctzll(columns)];
+    return bins->heads[row * CUA_COLUMNS + cua_lowest_bit(columns)];
 }
 
 /* A node of at least `bytes` that is close to the smallest such, or NULL. It can overlook one that
- * shares a bin with several that are just too small. */
-static inline cua_node *cua_bins_quick_fit(const cua_bins *bins, uint64_t bytes)
+ * shares a bin with others that are just too small. */
+static inline cua_node *cua_bins_quick_fit(cua_bins *bins, uint64_t bytes)
 {
-    unsigned bin = cua_bin_of(bytes), tries = CUA_QUICK_TRIES;
-    for (cua_node *node = bins->heads[bin]; node && tries; node = node->chain, tries--)
-        if (node->block.bytes >= bytes)
-            return node;
-    return cua_bins_above(bins, bin);
+    size_t bin = cua_bin_of(bytes);
+    cua_node *node = bins->heads[bin];
+    if (node && node->block.bytes < bytes)
+        node = node->chain;
+    return node && node->block.bytes >= bytes ? node : cua_bins_above(bins, bin);
 }
 
 /* In the order of size and then address, the first node from (`bytes`, `addr`) on, or NULL. It
  * looks at no more than `tries` nodes in each of two bins. */
-cua_node *cua_bins_best_fit(const cua_bins *bins, uint64_t bytes, uint64_t addr, size_t tries);
+cua_node *cua_bins_best_fit(cua_bins *bins, uint64_t bytes, uint64_t addr, size_t tries);

@@ -95,11 +95,11 @@ static const char *check_region(const cua_pool *pool, const cua_region *region, 
 
 static const char *check_bins(const cua_bins *bins, census *seen)
 {
-    for (unsigned row = 0; row < CUA_ROWS; row++) {
-        if ((bins->columns[row] != 0) != (bins->rows >> row & 1))
+    for (size_t row = 0; row < CUA_ROWS; row++) {
+        if (bins->columns[row] && !(bins->rows >> row & 1))
             return "a row's bit disagrees with its bins";
         for (uint64_t bits = bins->columns[row]; bits; bits &= bits - 1) {
-            unsigned bin = row * CUA_COLUMNS + (unsigned)__builtin_ctzll(bits);
+            size_t bin = row * CUA_COLUMNS + cua_lowest_bit(bits);
             if (!bins->heads[bin])
                 return "an empty bin has its bit set";
             for (const cua_node *node = bins->heads[bin]; node; node = node->chain) {

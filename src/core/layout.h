@@ -58,6 +58,8 @@ enum {
 struct cua_pool {
     cua_policy policy;
     cua_route routes[CUA_CLASSES];
+    uint64_t
+        max_quick_bytes; /* 0 if the policy has rules that cua_pool_take leaves to a slower path */
     cua_tally tallies[CUA_BOTH_POOLS + 1];
     uint64_t misses, retries;
 
@@ -97,10 +99,10 @@ static inline cua_region *cua_region_after(const cua_pool *pool, const cua_regio
     return cua_region_from(pool, region->range.base + 1);
 }
 
-static inline void cua_count_add(cua_pool *pool, const cua_region *region, cua_measure measure,
+static inline bool cua_count_add(cua_pool *pool, const cua_region *region, cua_measure measure,
                                  uint64_t amount)
 {
-    cua_tally_add(region->tally, &pool->tallies[CUA_BOTH_POOLS], measure, amount);
+    return cua_tally_add(region->tally, &pool->tallies[CUA_BOTH_POOLS], measure, amount);
 }
 
 static inline void cua_count_remove(cua_pool *pool, const cua_region *region, cua_measure measure,

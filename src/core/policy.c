@@ -86,7 +86,7 @@ cua_policy cua_policy_make(cua_policy_kind kind, const cua_config *config, const
 
 uint64_t cua_policy_divide(const cua_policy *policy, uint64_t bytes)
 {
-    unsigned power = cua_log2(bytes);
+    size_t power = cua_log2(bytes);
     uint64_t slot = cua_less(power, cua_log2(CUA_MIB));
     uint64_t divisions =
         policy->divisions.slots[cua_min(slot, CUA_COUNT(policy->divisions.slots) - 1)];

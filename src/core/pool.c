@@ -10,6 +10,7 @@
 
 enum {
     SLACK_SHARE = 8, /* a whole block may waste one part in this many */
+    QUICK_TRIES = 4, /* nodes to try in a bin for a request that the cache alone must serve */
     FIRST_TABLE_SIZE = 256,
     TABLE_SPARSENESS = 2, /* chains for each block, at the least */
 };
@@ -20,7 +21,7 @@ static cua_node **table_chain(const cua_pool *pool, uint64_t addr)
 }
 
 /* Without host memory the table stays as it is, which is only slower. */
-static CUA_COLD void resize_table(cua_pool *pool, uint64_t size)
+static void resize_table(cua_pool *pool, uint64_t size)
 {
     cua_node **old = pool->table, **table = calloc(size, sizeof(cua_node *));
     if (!table)
@@ -28,7 +29,7 @@ static CUA_COLD void resize_table(cua_pool *pool, uint64_t size)
     uint64_t old_size = pool->table_size;
     pool->table = table;
     pool->table_size = size;
-    pool->table_shift = 64 - cua_log2(size);
+    pool->table_shift = 64 - (unsigned)cua_log2(size);
     for (uint64_t i = 0; i < old_size; i++) {
         for (cua_node *node = old[i], *after; node; node = after) {
             after = node->chain;
@@ -36,6 +37,14 @@ static CUA_COLD void resize_table(cua_pool *pool, uint64_t size)
         }
     }
     free(old);
+}
+
+/* Returns `block`, so that the warm path can end in a jump here and save no registers for it. */
+static CUA_COLD cua_block *fit_table(cua_pool *pool, cua_block *block)
+{
+    if (pool->tallies[CUA_BOTH_POOLS].levels[CUA_BLOCKS].peak * TABLE_SPARSENESS > pool->table_size)
+        resize_table(pool, pool->table_size * 2);
+    return block;
 }
 
 static void set_routes(cua_pool *pool)
@@ -74,6 +83,8 @@ cua_pool *cua_pool_create(cua_device *device, const cua_config *config, cua_poli
     }
     pool->device = device;
     pool->policy = cua_policy_make(kind, config, device);
+    pool->max_quick_bytes =
+        pool->policy.exact_fit || pool->policy.has_divisions ? 0 : CUA_MAX_REQUEST_BYTES;
     pool->wall.state = CUA_NODE_WALL;
     cua_list_init(&pool->holes);
     cua_list_init(&pool->spare_segments.nodes);
@@ -111,13 +122,6 @@ void cua_pool_stop_sharing(cua_pool *pool)
     cua_pool_stop_paging(pool);
 }
 
-static inline uint64_t round_request(const cua_pool *pool, uint64_t bytes)
-{
-    if (CUA_UNLIKELY(pool->policy.has_divisions))
-        return cua_policy_divide(&pool->policy, bytes);
-    return cua_round_up(bytes, CUA_ALIGN_BYTES);
-}
-
 static inline const cua_route *route_for(const cua_pool *pool, uint64_t bytes)
 {
     if (bytes <= CUA_SMALL_BYTES)
@@ -153,16 +157,15 @@ carve(cua_pool *pool, cua_node *node, uint64_t bytes, uint64_t requested, uint64
 
     cua_count_add(pool, region, CUA_LIVE_BYTES, node->block.bytes);
     cua_count_add(pool, region, CUA_REQUESTED_BYTES, requested);
-    cua_count_add(pool, region, CUA_BLOCKS, 1);
-    uint64_t most_blocks = pool->tallies[CUA_BOTH_POOLS].levels[CUA_BLOCKS].peak;
-    if (CUA_UNLIKELY(most_blocks * TABLE_SPARSENESS > pool->table_size))
-        resize_table(pool, pool->table_size * 2);
+    if (cua_count_add(pool, region, CUA_BLOCKS, 1))
+        return fit_table(pool, &node->block);
     return &node->block;
 }
 
 uint64_t cua_pool_round(const cua_pool *pool, uint64_t bytes)
 {
-    return round_request(pool, bytes);
+    return pool->policy.has_divisions ? cua_policy_divide(&pool->policy, bytes)
+                                      : cua_round_up(bytes, CUA_ALIGN_BYTES);
 }
 
 const cua_route *cua_pool_route(const cua_pool *pool, uint64_t bytes)
@@ -172,7 +175,7 @@ const cua_route *cua_pool_route(const cua_pool *pool, uint64_t bytes)
 
 cua_block *cua_pool_carve(cua_pool *pool, cua_node *node, uint64_t requested_bytes)
 {
-    uint64_t bytes = round_request(pool, requested_bytes);
+    uint64_t bytes = cua_pool_round(pool, requested_bytes);
     /* Pages always split, even if paging was stopped while this request was in the driver. */
     uint64_t min_remainder =
         node->region->slots ? CUA_ALIGN_BYTES : route_for(pool, bytes)->min_remainder_bytes;
@@ -201,24 +204,26 @@ cua_node *cua_pool_search(const cua_pool *pool, uint64_t bytes, size_t tries)
 
 __attribute__((noinline)) static cua_block *take_slowly(cua_pool *pool, uint64_t requested)
 {
-    size_t tries = pool->policy.exact_fit ? SIZE_MAX : CUA_QUICK_TRIES;
-    cua_node *node = cua_pool_search(pool, round_request(pool, requested), tries);
+    if (requested > CUA_MAX_REQUEST_BYTES)
+        return NULL;
+    size_t tries = pool->policy.exact_fit ? SIZE_MAX : QUICK_TRIES;
+    cua_node *node = cua_pool_search(pool, cua_pool_round(pool, requested), tries);
     return node && cua_nodes_reserve(pool, 1) ? cua_pool_carve(pool, node, requested) : NULL;
 }
 
 cua_block *cua_pool_take(cua_pool *pool, uint64_t bytes)
 {
     assert(bytes);
-    if (CUA_UNLIKELY(bytes > CUA_MAX_REQUEST_BYTES))
-        return NULL;
-    if (CUA_UNLIKELY(pool->policy.exact_fit || !pool->unused_nodes))
+    if (CUA_UNLIKELY(bytes > pool->max_quick_bytes || !pool->unused_nodes))
         return take_slowly(pool, bytes);
-    uint64_t rounded = round_request(pool, bytes);
+    uint64_t rounded = cua_round_up(bytes, CUA_ALIGN_BYTES);
     const cua_route *route = route_for(pool, rounded);
     cua_node *node = cua_bins_quick_fit(route->bins, rounded);
-    if (CUA_UNLIKELY(!node || !may_use(pool, route, node, rounded)))
+    if (CUA_UNLIKELY(!node))
         return NULL;
-    if (CUA_UNLIKELY(node->next->state == CUA_NODE_HOLE) && rounded > CUA_SMALL_BYTES)
+    /* Two cases call for a closer look: too much slack, and a large node that could grow. */
+    if (route->size_class != CUA_SEGMENT_SMALL && node->block.bytes != rounded &&
+        CUA_UNLIKELY(!may_use(pool, route, node, rounded) || node->next->state == CUA_NODE_HOLE))
         return take_slowly(pool, bytes);
     return carve(pool, node, rounded, bytes, route->min_remainder_bytes);
 }

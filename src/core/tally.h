@@ -6,8 +6,7 @@
 /* It keeps the distance below the peak, so that one subtraction both counts and finds a new peak.
  */
 typedef struct {
-    int64_t below_peak;
-    uint64_t peak;
+    uint64_t below_peak, peak;
 } cua_level;
 
 enum {
@@ -32,28 +31,31 @@ typedef struct {
 
 static inline uint64_t cua_tally_now(const cua_tally *tally, cua_measure measure)
 {
-    return tally->levels[measure].peak - (uint64_t)tally->levels[measure].below_peak;
+    return tally->levels[measure].peak - tally->levels[measure].below_peak;
 }
 
-static inline void cua_level_raise(cua_level *level, uint64_t amount)
+/* Returns whether it is at a new peak. */
+static inline bool cua_level_raise(cua_level *level, uint64_t amount)
 {
-    if (CUA_UNLIKELY((level->below_peak -= (int64_t)amount) < 0)) {
-        level->peak -= (uint64_t)level->below_peak;
-        level->below_peak = 0;
-    }
+    if (CUA_LIKELY(!__builtin_sub_overflow(level->below_peak, amount, &level->below_peak)))
+        return false;
+    level->peak -= level->below_peak;
+    level->below_peak = 0;
+    return true;
 }
 
-static inline void cua_tally_add(cua_tally *own, cua_tally *both, cua_measure measure,
+/* Returns whether both pools together are at a new peak. */
+static inline bool cua_tally_add(cua_tally *own, cua_tally *both, cua_measure measure,
                                  uint64_t amount)
 {
     own->added[measure] += amount;
     cua_level_raise(&own->levels[measure], amount);
-    cua_level_raise(&both->levels[measure], amount);
+    return cua_level_raise(&both->levels[measure], amount);
 }
 
 static inline void cua_tally_remove(cua_tally *own, cua_tally *both, cua_measure measure,
                                     uint64_t amount)
 {
-    own->levels[measure].below_peak += (int64_t)amount;
-    both->levels[measure].below_peak += (int64_t)amount;
+    own->levels[measure].below_peak += amount;
+    both->levels[measure].below_peak += amount;
 }

@@ -332,7 +332,7 @@ static void the_checker_notices_damage(void **state)
     cua_node *node = CUA_CONTAINER(get(4096), cua_node, block);
     uint64_t *const victims[] = {
         &node->block.addr,           &node->block.requested_bytes,
-        &node->next->block.bytes,    &node->region->bins->rows,
+        &node->next->block.bytes,    &node->region->bins->columns[0],
         &pool->spare_segments.bytes, &pool->tallies[CUA_BOTH_POOLS].levels[CUA_BLOCKS].peak};
     for (size_t i = 0; i < CUA_COUNT(victims); i++) {
         *victims[i] ^= 512;
