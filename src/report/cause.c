@@ -1,6 +1,7 @@
 #include "report/cause.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* The driver needs some room of its own, so a refusal is odd only with this much to spare. */
 #define REFUSED_MARGIN_BYTES (256 * CUA_MIB)
