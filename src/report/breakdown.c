@@ -70,15 +70,18 @@ cua_breakdown cua_breakdown_of(const cua_snapshot_device *device)
 {
     cua_breakdown breakdown = {0};
     bool measured = device->total_bytes != CUA_UNKNOWN && device->free_bytes != CUA_UNKNOWN;
-    uint64_t reserved = cua_max(device->reserved_bytes, device->allocated_bytes);
+    /* PyTorch counts what was spilled as its own, though that is not on the GPU. */
+    uint64_t on_host = device->allocator == CUA_VIA_PYTORCH ? device->spilled_bytes : 0;
+    uint64_t live = cua_less(device->allocated_bytes, on_host);
+    uint64_t reserved = cua_max(cua_less(device->reserved_bytes, on_host), live);
     uint64_t left = cua_less(device->total_bytes, reserved);
     uint64_t own = device->process_bytes == CUA_UNKNOWN ? 0 : device->process_bytes;
     uint64_t others = 0;
     for (size_t i = 0; i < device->neighbour_count; i++)
         others += neighbour_bytes(&device->neighbours[i]);
 
-    breakdown.bytes[CUA_PART_LIVE] = device->allocated_bytes;
-    breakdown.bytes[CUA_PART_IDLE] = reserved - device->allocated_bytes;
+    breakdown.bytes[CUA_PART_LIVE] = live;
+    breakdown.bytes[CUA_PART_IDLE] = reserved - live;
     if (device->free_bytes != CUA_UNKNOWN)
         claim(&breakdown, CUA_PART_FREE, device->free_bytes, &left);
     claim(&breakdown, CUA_PART_NEIGHBOURS, others, &left);
@@ -159,9 +162,9 @@ static void note_shares(const cua_snapshot_device *device, cua_part part, cua_te
 {
     const cua_share *it = next_share(device, part, NULL);
     for (size_t i = 0; it && i < NOTES_LISTED; i++, it = next_share(device, part, it)) {
-        cua_text_printf(out, "%s%s %s%s", i ? ", " : "", CUA_SIZE(it->bytes), cua_via_name(it->via),
-                        *it->library ? " by " : "");
+        cua_text_printf(out, "%s%s ", i ? ", " : "", CUA_SIZE(it->bytes));
         cua_text_quote(out, it->library);
+        cua_text_printf(out, *it->library ? " [%s]" : "%s", cua_via_name(it->via));
     }
     if (it)
         cua_text_puts(out, " and more");

@@ -46,7 +46,7 @@ static bool packing_would_cover(const cua_figures *f)
 static bool over_limit(const cua_figures *f)
 {
     if (!known(f->limit_bytes))
-        return false;
+        return f->capped;
     uint64_t held_bytes = known(reserved_bytes(f)) ? reserved_bytes(f) : 0;
     return f->capped || f->tried_bytes > cua_less(f->limit_bytes, held_bytes);
 }
@@ -179,7 +179,10 @@ static void explain_spill(const cua_figures *f, cua_text *why, cua_text *advice)
 
 static void explain_cap(const cua_figures *f, cua_text *why, cua_text *advice)
 {
-    cua_text_printf(why, "a cap of %s refused the request", CUA_SIZE(f->limit_bytes));
+    if (known(f->limit_bytes))
+        cua_text_printf(why, "a cap of %s refused the request", CUA_SIZE(f->limit_bytes));
+    else
+        cua_text_puts(why, "the allocator's own cap refused the request");
     if (known(reserved_bytes(f)))
         cua_text_printf(why, ", with %s reserved already", CUA_SIZE(reserved_bytes(f)));
     cua_text_puts(why, ".");
@@ -187,12 +190,17 @@ static void explain_cap(const cua_figures *f, cua_text *why, cua_text *advice)
         cua_text_printf(why, " The GPU itself has room: %s is free.", CUA_SIZE(f->free_bytes));
 
     const char *likely = f->cualloc ? "per_process_memory_fraction or max_memory_mb in CUALLOC_CONF"
-                         : f->pytorch ? "the per-process memory fraction"
-                                      : "the memory pool's limit";
+                         : f->pytorch
+                             ? "PyTorch's cap: torch.cuda.set_per_process_memory_fraction, or "
+                               "per_process_memory_fraction in PYTORCH_CUDA_ALLOC_CONF"
+                             : "the memory pool's limit";
     cua_text_printf(advice, "raise or remove %s.", f->limit ? f->limit : likely);
-    if (known(reserved_bytes(f)) && known(f->tried_bytes))
-        cua_text_printf(advice, " This request needs a cap of at least %s.",
-                        CUA_SIZE(cua_max(reserved_bytes(f) + f->tried_bytes, f->limit_bytes)));
+    uint64_t needed = reserved_bytes(f) + f->tried_bytes;
+    bool passes =
+        !known(f->limit_bytes) || needed > f->limit_bytes; /* a cap counts other calls too */
+    if (known(reserved_bytes(f)) && known(f->tried_bytes) && passes)
+        cua_text_printf(advice, " This request needs a cap of at least %s.", CUA_SIZE(needed));
+    add_packing_gain(f, advice);
 }
 
 static void explain_refused(const cua_figures *f, cua_text *why, cua_text *advice)
@@ -307,8 +315,7 @@ static void explain_full(const cua_figures *f, cua_text *why, cua_text *advice)
     cua_text_puts(why, ".");
     cua_cause_add_shortfall(f, why);
     if (over_limit(f) && short_bytes(f))
-        cua_text_printf(why, " It also passes the cap of %s, but would fail without that too.",
-                        CUA_SIZE(f->limit_bytes));
+        cua_text_puts(why, " It also passes a cap, but would fail without that too.");
     advise_full(f, advice);
 }
 

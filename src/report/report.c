@@ -12,9 +12,12 @@ enum {
     BRIEF_ROWS = 5,
     FULL_ROWS = 10,
     CALLERS_SHOWN = 4,
+    FIGURE_COLUMNS = 13,
     LABEL_COLUMN = 28,
     HANGING_INDENT = 2,
-    SOURCE_BYTES = 200,
+    SOURCE_COLUMN = 4,
+    STRANDED_SHARE =
+        200, /* a brief report skips less than one part in so many of what is reserved */
 };
 
 typedef struct {
@@ -121,26 +124,25 @@ static void print_callers(const reporter *r, const cua_stack *stack)
     }
 }
 
+/* The source text follows on the same line if it fits there, and else has the next to itself. */
 static void print_failed_line(const reporter *r, const cua_failure *failure)
 {
-    cua_text line = {0};
+    cua_text label = {0}, source = {0};
+    cua_report_site_label(&failure->stack, &label);
+    cua_text_quote(&source, failure->source);
     cua_page_pad(&r->page, LABEL_COLUMN);
-    cua_report_site_label(&failure->stack, &line);
-    size_t label_length = line.length;
-    if (*failure->source && strlen(failure->source) <= SOURCE_BYTES) {
-        cua_text_puts(&line, "  ");
-        cua_text_quote(&line, failure->source);
+    if (LABEL_COLUMN + label.length + 2 + source.length <= CUA_PAGE_COLUMNS || !source.length) {
+        cua_page_wrapf(&r->page, LABEL_COLUMN + HANGING_INDENT, "%s  %s", cua_text_string(&label),
+                       cua_text_string(&source));
+    } else {
+        cua_page_wrap(&r->page, LABEL_COLUMN + HANGING_INDENT, cua_text_string(&label));
+        size_t column = cua_less(CUA_PAGE_COLUMNS, source.length);
+        column = cua_max(SOURCE_COLUMN, cua_min(column, LABEL_COLUMN + HANGING_INDENT));
+        cua_page_wrapf(&r->page, SOURCE_COLUMN + HANGING_INDENT, "%*s%s", (int)column, "",
+                       cua_text_string(&source));
     }
-    /* The source text follows on the same line if all of it fits there. */
-    bool split = label_length < line.length && LABEL_COLUMN + line.length > CUA_PAGE_COLUMNS;
-    if (split) {
-        cua_page_wrapf(&r->page, LABEL_COLUMN + HANGING_INDENT, "%.*s", (int)label_length,
-                       line.data);
-        cua_page_pad(&r->page, LABEL_COLUMN);
-    }
-    cua_page_wrap(&r->page, LABEL_COLUMN + HANGING_INDENT,
-                  cua_text_string(&line) + (split ? label_length : 0));
-    cua_text_destroy(&line);
+    cua_text_destroy(&label);
+    cua_text_destroy(&source);
 }
 
 static void print_failure(const reporter *r, const cua_failure *failure, bool current)
@@ -215,6 +217,19 @@ static void print_label(const reporter *r, const cua_holder *holder)
     cua_text_destroy(&line);
 }
 
+static size_t find_label_column(const cua_holders *holders, size_t rows, listing list)
+{
+    size_t column = 0;
+    cua_text detail = {0};
+    for (size_t i = 0; list.detail && i < rows; i++) {
+        cua_text_clear(&detail);
+        list.detail(holders->ranked[i], &detail);
+        column = cua_max(cua_max(column, LABEL_COLUMN), FIGURE_COLUMNS + 2 + detail.length);
+    }
+    cua_text_destroy(&detail);
+    return column;
+}
+
 static void print_listing(const reporter *r, const cua_holders *holders, listing list)
 {
     size_t count = cua_holders_rank(holders, list.figure), rows = r->full ? FULL_ROWS : BRIEF_ROWS;
@@ -222,13 +237,15 @@ static void print_listing(const reporter *r, const cua_holders *holders, listing
         return;
     if (count <= rows + 1)
         rows = count;
+    size_t label_column = find_label_column(holders, rows, list);
     cua_page_heading(&r->page, list.title);
     for (size_t i = 0; i < rows; i++) {
         const cua_holder *holder = holders->ranked[i];
-        cua_text_printf(r->page.out, "%13s  ", CUA_SIZE(cua_holder_figure(holder, list.figure)));
+        cua_text_printf(r->page.out, "%*s  ", FIGURE_COLUMNS,
+                        CUA_SIZE(cua_holder_figure(holder, list.figure)));
         if (list.detail)
             list.detail(holder, r->page.out);
-        cua_page_pad(&r->page, list.detail ? LABEL_COLUMN : 0);
+        cua_page_pad(&r->page, label_column);
         print_label(r, holder);
         if (list.figure == CUA_HOLDER_FIGURE(sum.live_bytes))
             print_main_caller(r, holder);
@@ -237,7 +254,7 @@ static void print_listing(const reporter *r, const cua_holders *holders, listing
     for (size_t i = rows; i < count; i++)
         rest += cua_holder_figure(holders->ranked[i], list.figure);
     if (rest)
-        cua_text_printf(r->page.out, "%13s  in %s\n", CUA_SIZE(rest),
+        cua_text_printf(r->page.out, "%*s  in %s\n", FIGURE_COLUMNS, CUA_SIZE(rest),
                         CUA_COUNTED(count - rows, "more line"));
 }
 
@@ -256,9 +273,10 @@ static void print_holders(const reporter *r, const cua_snapshot_device *device,
             (listing){cua_text_string(&title), CUA_HOLDER_FIGURE(sum.at_peak_bytes), NULL});
         cua_text_destroy(&title);
     }
-    print_listing(
-        r, holders,
-        (listing){"Stranding idle memory", CUA_HOLDER_FIGURE(sum.stranded_bytes), detail_pinning});
+    if (r->full || device->stranded_bytes >= device->reserved_bytes / STRANDED_SHARE)
+        print_listing(r, holders,
+                      (listing){"Stranding idle memory", CUA_HOLDER_FIGURE(sum.stranded_bytes),
+                                detail_pinning});
     print_listing(
         r, holders,
         (listing){"Growing", CUA_HOLDER_FIGURE(sum.growth_bytes_per_step), detail_growth});

@@ -73,7 +73,7 @@ static uint64_t process_bytes(const evidence *e)
     uint64_t own = parts[CUA_PART_OTHER_CALLS] + parts[CUA_PART_CONTEXT];
     bool settled = e->device->process_bytes != CUA_UNKNOWN || parts[CUA_PART_NEIGHBOURS] ||
                    own > parts[CUA_PART_UNATTRIBUTED];
-    return settled ? e->device->reserved_bytes + own : CUA_UNKNOWN;
+    return settled ? parts[CUA_PART_LIVE] + parts[CUA_PART_IDLE] + own : CUA_UNKNOWN;
 }
 
 static cua_figures gather_figures(const evidence *e)
@@ -86,8 +86,8 @@ static cua_figures gather_figures(const evidence *e)
         .tried_bytes = tried,
         .total_bytes = device->total_bytes,
         .free_bytes = device->free_bytes,
-        .allocated_bytes = device->allocated_bytes,
-        .reserved_bytes = device->reserved_bytes,
+        .allocated_bytes = e->breakdown.bytes[CUA_PART_LIVE],
+        .reserved_bytes = e->breakdown.bytes[CUA_PART_LIVE] + e->breakdown.bytes[CUA_PART_IDLE],
         .limit_bytes = device->cap_bytes,
         .process_bytes = process_bytes(e),
         .enormous = tried != CUA_UNKNOWN && tried >= CUA_ENORMOUS_BYTES,
@@ -96,7 +96,7 @@ static cua_figures gather_figures(const evidence *e)
         .expandable = is_paged(device) || strstr(conf, "expandable_segments:True"),
         .configured = *conf,
         .capped = e->failure && e->failure->capped,
-        .limit = name_limit(e->snapshot),
+        .limit = device->cap_bytes == CUA_UNKNOWN ? NULL : name_limit(e->snapshot),
         .roundup_bytes = strstr(conf, "roundup_power2_divisions:") ? device->rounding_bytes : 0,
         .neighbour_count = device->neighbour_count,
         .neighbour_bytes = e->breakdown.bytes[CUA_PART_NEIGHBOURS],
