@@ -20,6 +20,7 @@
     X(CUDA_ERROR_NOT_READY, cudaErrorNotReady, "device not ready")                              \
     X(CUDA_ERROR_ILLEGAL_ADDRESS, cudaErrorIllegalAddress,                                      \
       "an illegal memory access was encountered")                                               \
+    X(CUDA_ERROR_LAUNCH_TIMEOUT, cudaErrorLaunchTimeout, "the launch timed out")                \
     X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, cudaErrorPeerAccessAlreadyEnabled,                \
       "peer access is already enabled")                                                         \
     X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, cudaErrorPeerAccessNotEnabled,                        \

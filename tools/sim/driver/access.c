@@ -9,7 +9,7 @@ typedef struct {
     uint64_t offset, bytes;
 } run;
 
-/* Set while a test's kernel touches memory. The copy engines were checked when their work was
+/* Set while a kernel touches memory. The copy engines were checked when their work was
  * queued, and reach other devices without peer access. */
 static _Thread_local bool by_kernel;
 
@@ -113,10 +113,19 @@ bool sim_fill_bytes(uint64_t to, uint32_t pattern, uint64_t bytes)
     return true;
 }
 
+static bool translate_word(uint64_t address, bool writing, run *found)
+{
+    by_kernel = true;
+    bool mapped =
+        translate((sim_place){.address = address % sizeof(uint32_t) ? 0 : address}, writing, found);
+    by_kernel = false;
+    return mapped;
+}
+
 bool sim_load_word(uint64_t address, uint32_t *value)
 {
     run source;
-    if (!translate((sim_place){.address = address}, false, &source))
+    if (!translate_word(address, false, &source))
         return false;
     atomic_uint *word = (atomic_uint *)bytes_of(source, false);
     *value = word ? *word : 0;
@@ -126,7 +135,7 @@ bool sim_load_word(uint64_t address, uint32_t *value)
 bool sim_store_word(uint64_t address, uint32_t value)
 {
     run target;
-    if (!translate((sim_place){.address = address}, true, &target))
+    if (!translate_word(address, true, &target))
         return false;
     *(atomic_uint *)bytes_of(target, true) = value;
     return true;

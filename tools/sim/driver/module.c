@@ -1,14 +1,15 @@
-/* Modules and launches. No device code is ever run: a kernel does nothing unless a body has been
- * defined for its name. Of an image only PTX's arrays are read, to be charged as variables. */
+/* Modules and launches. A kernel runs the body that a test has defined for its name, or else its
+ * PTX if the interpreter knows all of that, or else nothing. PTX's arrays are charged as variables.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "sim/driver/memory.h"
+#include "sim/driver/ptx.h"
 #include "sim/driver/work.h"
 
 #define CODE_BYTES SIM_PAGE_BYTES
-#define MAX_PARAMETERS 32
 #define MAX_THREADS_PER_BLOCK 1024
 #define NAME_BYTES 64
 
@@ -28,7 +29,9 @@ struct CUmod_st {
 struct CUfunc_st {
     struct CUfunc_st *next;
     cualloc_sim_kernel *body;
-    size_t parameter_bytes[MAX_PARAMETERS + 1];
+    size_t parameter_bytes[SIM_MAX_PARAMETERS + 1];
+    sim_ptx_kernel *code; /* from the last module that had this name */
+    bool understood;
     char name[];
 };
 
@@ -98,6 +101,34 @@ static CUresult add_variable(CUmodule module, const char *text)
     return CUDA_SUCCESS;
 }
 
+static CUfunction function_named(const char *name)
+{
+    for (CUfunction function = functions; function; function = function->next) {
+        if (!strcmp(function->name, name))
+            return function;
+    }
+    CUfunction function = sim_new(sizeof *function + strlen(name) + 1);
+    memcpy(function->name, name, strlen(name));
+    function->next = functions;
+    return functions = function;
+}
+
+static void read_kernels(const char *image)
+{
+    static const char keyword[] = ".entry";
+    for (const char *at = image; (at = strstr(at, keyword));) {
+        at += strlen(keyword);
+        char name[NAME_BYTES];
+        int length;
+        if (sscanf(at, " %63[^( \t\r\n]%n", name, &length) != 1)
+            continue;
+        CUfunction function = function_named(name);
+        if (!function->code)
+            function->code = sim_new(sizeof *function->code);
+        function->understood = sim_ptx_parse(at + length, function->code);
+    }
+}
+
 CUresult sim_module_load(CUmodule *loaded, const void *image)
 {
     static const char keyword[] = ".global";
@@ -115,6 +146,7 @@ CUresult sim_module_load(CUmodule *loaded, const void *image)
             return result;
         }
     }
+    read_kernels(image);
     *loaded = module;
     return CUDA_SUCCESS;
 }
@@ -169,18 +201,6 @@ CUresult sim_module_global(CUdeviceptr *address, size_t *bytes, CUmodule module,
     return CUDA_ERROR_NOT_FOUND;
 }
 
-static CUfunction function_named(const char *name)
-{
-    for (CUfunction function = functions; function; function = function->next) {
-        if (!strcmp(function->name, name))
-            return function;
-    }
-    CUfunction function = sim_new(sizeof *function + strlen(name) + 1);
-    memcpy(function->name, name, strlen(name));
-    function->next = functions;
-    return functions = function;
-}
-
 CUresult sim_module_function(CUfunction *function, CUmodule module, const char *name)
 {
     SIM_TRY(check_module(module));
@@ -196,7 +216,7 @@ void cualloc_sim_define_kernel(const char *name, cualloc_sim_kernel *kernel,
     CUfunction function = function_named(name);
     function->body = kernel;
     memset(function->parameter_bytes, 0, sizeof function->parameter_bytes);
-    for (size_t i = 0; i < MAX_PARAMETERS && parameter_bytes[i]; i++)
+    for (size_t i = 0; i < SIM_MAX_PARAMETERS && parameter_bytes[i]; i++)
         function->parameter_bytes[i] = parameter_bytes[i];
     sim_unlock();
 }
@@ -213,6 +233,23 @@ static size_t lay_out(const size_t *sizes, void *const *parameters, unsigned cha
         at += sizes[i];
     }
     return cua_round_up(at, sizeof(uint64_t));
+}
+
+static sim_work *call_body(CUfunction function, void *const *parameters)
+{
+    size_t bytes = lay_out(function->parameter_bytes, parameters, NULL);
+    sim_work *work = sim_work_new(function->body, function->body, NULL, bytes);
+    lay_out(function->parameter_bytes, parameters, work->data);
+    return work;
+}
+
+static sim_work *interpret(const sim_ptx_kernel *code, unsigned blocks, unsigned threads,
+                           void *const *parameters)
+{
+    sim_ptx_launch launch = {.kernel = code, .blocks = blocks, .threads = threads};
+    for (size_t i = 0; code->parameter_bytes[i]; i++)
+        memcpy(&launch.parameters[i], parameters[i], code->parameter_bytes[i]);
+    return sim_work_new(sim_ptx_run, false, &launch, sizeof launch);
 }
 
 /* The driver loads code and sets local memory aside here, where no hook can retry. */
@@ -238,9 +275,8 @@ CUresult sim_launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsig
     SIM_TRY(sim_require(!(parameters && extra) && (parameters || !function->parameter_bytes[0])));
     SIM_TRY(sim_stream_open(&stream));
     SIM_TRY(charge_first_launch(stream->context->root));
-    size_t bytes = lay_out(function->parameter_bytes, parameters, NULL);
-    sim_work *work = sim_work_new(function->body, function->body, NULL, bytes);
-    lay_out(function->parameter_bytes, parameters, work->data);
-    sim_submit(stream, work);
+    bool interpreted = !function->body && function->understood && parameters;
+    sim_submit(stream, interpreted ? interpret(function->code, grid_x, block_x, parameters)
+                                   : call_body(function, parameters));
     return CUDA_SUCCESS;
 }
