@@ -28,4 +28,4 @@ if [[ $part == all ]]; then
 fi
 build "$CUALLOC_BUILD" "$@"
 ctest --test-dir "$CUALLOC_BUILD" --parallel "$(nproc)" --output-on-failure --no-tests=error
-"$CACHE/python/bin/python" -m pytest --numprocesses "$(nproc)" "${suites[@]}"
+"$CACHE/python/bin/python" -m pytest --numprocesses "$(nproc)" --dist loadfile "${suites[@]}"

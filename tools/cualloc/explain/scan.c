@@ -62,8 +62,8 @@ static bool starts_word(const char *at)
 /* The formats whose heads may be at `text`. */
 static inline log_pattern_set heads_at(const log_scanner *scanner, const char *text)
 {
-    bool possible = log_index_starts(&scanner->heads, text) & starts_word(text);
-    return CUA_UNLIKELY(possible) ? log_index_find(&scanner->heads, text) : 0;
+    bool starts_head = log_index_starts(&scanner->heads, text), is_word = starts_word(text);
+    return CUA_UNLIKELY(starts_head & is_word) ? log_index_find(&scanner->heads, text) : 0;
 }
 
 /* Whether a message of the same family starts at `text`, and so ends the one before it. */
