@@ -163,7 +163,7 @@ static uint64_t smallest_device(search *state, cli_trial *trial)
 
 static uint64_t usable_bytes(unsigned card_gib)
 {
-    return card_gib * CUA_GIB - CLI_CONTEXT_BYTES;
+    return (card_gib - CLI_CONTEXT_GIB) * CUA_GIB;
 }
 
 static unsigned smallest_card(search *state, cli_trial trial)

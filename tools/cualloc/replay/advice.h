@@ -4,7 +4,7 @@
 #include "cualloc/replay/subject.h"
 
 /* What a card's nominal size loses to the context, libraries and the driver's own reserve. */
-#define CLI_CONTEXT_BYTES CUA_GIB
+#define CLI_CONTEXT_GIB 1u
 
 enum {
     CLI_MAX_TRIALS = 16

@@ -104,8 +104,8 @@ static void add_need(const tuning *run, const char *label, const cli_trial *tria
                     cli_recording_is_partial(&run->subject.recording) ? "at least " : "",
                     CUA_SIZE(trial->need_bytes));
     if (trial->card_gib)
-        cua_text_printf(out, ": a GPU of %u GiB, with %" PRIu64 " GiB left for the context",
-                        trial->card_gib, CLI_CONTEXT_BYTES / CUA_GIB);
+        cua_text_printf(out, ": a GPU of %u GiB, with %u GiB left for the context", trial->card_gib,
+                        CLI_CONTEXT_GIB);
     cua_text_puts(out, "\n");
 }
 
