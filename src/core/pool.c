@@ -211,7 +211,7 @@ __attribute__((noinline)) static cua_block *take_slowly(cua_pool *pool, uint64_t
     return node && cua_nodes_reserve(pool, 1) ? cua_pool_carve(pool, node, requested) : NULL;
 }
 
-cua_block *cua_pool_take(cua_pool *pool, uint64_t bytes)
+CUA_WARM cua_block *cua_pool_take(cua_pool *pool, uint64_t bytes)
 {
     assert(bytes);
     if (CUA_UNLIKELY(bytes > pool->max_quick_bytes || !pool->unused_nodes))
@@ -236,7 +236,7 @@ cua_block *cua_pool_find(const cua_pool *pool, uint64_t addr)
     return NULL;
 }
 
-void cua_pool_free(cua_pool *pool, cua_block *block)
+CUA_WARM void cua_pool_free(cua_pool *pool, cua_block *block)
 {
     cua_node *node = CUA_CONTAINER(block, cua_node, block);
     cua_region *region = node->region;

@@ -27,7 +27,7 @@ static __attribute__((noinline)) void lend_in_full(cua_books *books, cua_holding
     cua_tracing_alloc(books, CUA_VIA_POOL, addr, requested_bytes);
 }
 
-void cua_account_lend(cua_account *account, cua_holding *holding, cua_stack_id stack, uint64_t addr,
+CUA_WARM void cua_account_lend(cua_account *account, cua_holding *holding, cua_stack_id stack, uint64_t addr,
                       uint64_t bytes, uint64_t requested_bytes)
 {
     cua_books *books = cua_books_of(account);
@@ -53,7 +53,7 @@ static __attribute__((noinline)) void reclaim_in_full(cua_books *books, const cu
     cua_tracing_free(books, CUA_VIA_POOL, addr);
 }
 
-void cua_account_reclaim(cua_account *account, const cua_holding *holding, uint64_t addr,
+CUA_WARM void cua_account_reclaim(cua_account *account, const cua_holding *holding, uint64_t addr,
                          uint64_t bytes, uint64_t requested_bytes)
 {
     cua_books *books = cua_books_of(account);

@@ -137,7 +137,7 @@ CUA_COLD static CUresult allocate_slowly(cua_context *context, CUdeviceptr *addr
     return allocate(context, &call, addr);
 }
 
-CUresult cua_on_MemAlloc_v2(CUdeviceptr *addr, size_t bytes)
+CUA_WARM CUresult cua_on_MemAlloc_v2(CUdeviceptr *addr, size_t bytes)
 {
     cua_context *context = cua_context_current();
     if (CUA_UNLIKELY(!context || !addr || !bytes))
@@ -147,10 +147,6 @@ CUresult cua_on_MemAlloc_v2(CUdeviceptr *addr, size_t bytes)
     if (CUA_LIKELY(cua_company == CUA_COMPANY_POOL && !cua_process_capturing() &&
                    cua_process.config.fill == CUA_FILL_NONE && cua_context_lock(context))) {
         cua_block *block = cua_pool_take(context->pool, bytes);
-        if (CUA_UNLIKELY(!block && cua_pending_any(context))) {
-            cua_pending_poll(context);
-            block = cua_pool_take(context->pool, bytes);
-        }
         if (CUA_LIKELY(block)) {
             *addr = lend(context, block, stack);
             cua_context_unlock(context);

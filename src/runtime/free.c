@@ -78,7 +78,7 @@ CUA_COLD static void catch_up(cua_context *context, cua_block *exported)
 }
 
 /* `result` is that of the wait for the device. */
-static inline CUresult free_after_wait(cua_context *context, cua_block *block, CUresult result)
+CUA_WARM static CUresult free_after_wait(cua_context *context, cua_block *block, CUresult result)
 {
     if (CUA_UNLIKELY(result != CUDA_SUCCESS))
         return result == CUA_FENCE_PUT_OFF ? put_off(context, block, NULL)
@@ -147,7 +147,7 @@ CUA_COLD static CUresult free_slowly(CUdeviceptr addr)
     return block ? free_claimed(owner, block) : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cua_on_MemFree_v2(CUdeviceptr addr)
+CUA_WARM CUresult cua_on_MemFree_v2(CUdeviceptr addr)
 {
     cua_context *context = cua_thread.context;
     CUcontext current;
