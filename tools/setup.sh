@@ -15,6 +15,7 @@
 #   nvml, cuda11, cuda12, cuda13
 #            NVIDIA's headers and runtime, from NVIDIA's packages on PyPI
 #   torch    PyTorch alone
+#   bench    build, and the peers and tools of tools/bench.sh
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -50,6 +51,8 @@ has file                      | file              | file'
 AARCH64_PACKAGES='
 has aarch64-linux-gnu-g++     | g++-aarch64-linux-gnu | gcc-c++-aarch64-linux-gnu
 has qemu-aarch64              | qemu-user         | qemu-user'
+BENCH_PACKAGES='
+has valgrind                  | valgrind          | valgrind'
 LINT_PACKAGES='
 has ccache                    | ccache            | ccache
 has clang                     | clang             | clang
@@ -191,6 +194,15 @@ part() {
         ;;
     torch)
         for version in 2.16.0 2.5.1; do cached "torch-$version" venv "torch==$version" numpy; done
+        ;;
+    bench)
+        system "$BUILD_PACKAGES$BENCH_PACKAGES"
+        part cuda13
+        part torch
+        cached chart venv matplotlib
+        part cuda12
+        # The current RMM links its CUDA runtime statically, and so cannot start on the simulator.
+        cached rmm venv librmm-cu12==25.4.0 || say "RMM is left out"
         ;;
     -h | --help) usage ;;
     *) die "no part is called '$1'; see tools/setup.sh --help" ;;

@@ -1,0 +1,115 @@
+"""The cost of one allocation or free: on the traces, with many live blocks, and on many threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Optional
+
+import instructions
+import workloads
+from allocators import Allocator, Bench, TooSlow
+from table import Results, Target, cell, table
+from workloads import Workload
+
+REFERENCE_TRACE = "vit-seg"
+ENGINES = ("cualloc", "cualloc pages")
+ROUNDS, REPEATS = 3, 3
+LIVE_BLOCKS = (1_000, 10_000, 100_000, 1_000_000)
+THREADS = (1, 2, 4, 8, 16)
+RANDOM_OPERATIONS = 40_000
+
+Figures = dict[str, list[Optional[float]]]  # by allocator, one for each column
+
+
+def measure(bench: Bench, columns: Sequence[Callable[[Allocator], float | None]]) -> Figures:
+    def attempt(column: Callable[[Allocator], float | None], who: Allocator) -> float | None:
+        try:
+            return column(who)
+        except TooSlow:
+            return None
+
+    figures: Figures = {name: [] for name in bench.allocators}
+    for column in columns:
+        for name, allocator in bench.allocators.items():
+            figures[name].append(attempt(column, allocator))
+    return figures
+
+
+def timer(
+    bench: Bench, workload: Workload, threads: int = 1
+) -> Callable[[Allocator], float | None]:
+    """Nanoseconds for each operation, in the fastest round: other load can only add time."""
+
+    def nanoseconds(allocator: Allocator) -> float | None:
+        runs = [bench.machine.play(allocator, workload, ROUNDS, threads) for _ in range(REPEATS)]
+        times = [run["fastest_round_ns"] for run in runs if run]
+        return min(times) / (workload.timed_count * threads) if times else None
+
+    return nanoseconds
+
+
+def counter(bench: Bench, workload: Workload) -> Callable[[Allocator], float]:
+    return lambda allocator: instructions.per_operation(bench.machine, allocator, workload)
+
+
+def tabulate(head: Sequence[str], figures: Figures) -> str:
+    return table(["Allocator", *head], [[name, *map(cell, row)] for name, row in figures.items()])
+
+
+def column_of(figures: Figures, index: int) -> dict[str, float]:
+    return {name: value for name, row in figures.items() if (value := row[index]) is not None}
+
+
+def add_warm_targets(results: Results, counts: dict[str, float], times: dict[str, float]) -> None:
+    fastest = min(times["PyTorch"], times["PyTorch expandable"])
+    fewest = min(counts["PyTorch"], counts["PyTorch expandable"])
+    sited = "cualloc with sites"
+    results.targets += [
+        *(Target(f"{name}: instructions per operation", 300, counts[name], 0) for name in ENGINES),
+        *(
+            Target(f"{name}: time over PyTorch's", 0.2, times[name] / fastest, 3)
+            for name in ENGINES
+        ),
+        Target(f"{sited}: instructions over PyTorch's", 1, counts[sited] / fewest, 3),
+        Target(f"{sited}: time over PyTorch's", 1, times[sited] / fastest, 3),
+    ]
+
+
+def on_traces(bench: Bench, results: Results) -> None:
+    names = [trace.name for trace in bench.traces]
+    times = measure(bench, [timer(bench, trace) for trace in bench.traces])
+    results.add("Nanoseconds per warm operation", tabulate(names, times))
+    if not bench.machine.simulated:
+        return
+    reference = names.index(REFERENCE_TRACE)
+    counts = measure(bench, [counter(bench, trace) for trace in bench.traces])
+    results.add("Instructions per warm operation", tabulate(names, counts))
+    add_warm_targets(results, column_of(counts, reference), column_of(times, reference))
+    title = f"Instructions per operation ({REFERENCE_TRACE})"
+    results.panels[title] = column_of(counts, reference)
+
+
+def with_many_blocks(bench: Bench, results: Results) -> None:
+    loads = [workloads.random_sizes(live, RANDOM_OPERATIONS, bench.folder) for live in LIVE_BLOCKS]
+    head = [f"{live:,} live" for live in LIVE_BLOCKS]
+    times = measure(bench, [timer(bench, load) for load in loads])
+    results.add("Random sizes: nanoseconds per operation", tabulate(head, times))
+    if not bench.machine.simulated:
+        return
+    counts = measure(bench, [counter(bench, load) for load in loads])
+    results.add("Random sizes: instructions per operation", tabulate(head, counts))
+    for name in ENGINES:
+        row = [count for count in counts[name] if count]
+        if len(row) == len(loads):
+            label = f"{name}: most over fewest instructions, 1,000 to a million blocks"
+            results.targets.append(Target(label, 1.2, max(row) / min(row), 3))
+
+
+def on_threads(bench: Bench, results: Results) -> None:
+    load = workloads.random_sizes(LIVE_BLOCKS[0], RANDOM_OPERATIONS, bench.folder)
+    times = measure(bench, [timer(bench, load, threads) for threads in THREADS])
+    results.add(
+        "Threads: nanoseconds per operation",
+        f"Elapsed time over all threads' operations, on {bench.cores} cores.",
+        tabulate([str(threads) for threads in THREADS], times),
+    )
