@@ -35,7 +35,7 @@ typedef struct {
 } cua_divisions;
 
 enum {
-    CUA_GIVEN_BYTES = 1536
+    CUA_GIVEN_BYTES = 2304
 };
 
 /* Plain data, with one field for each row of options.h. A number that is 0 is off, or left to the

@@ -55,32 +55,26 @@ static void log_error(void *source, bool is_error, const char *message)
         cua_log("%s: %s", (const char *)source, message);
 }
 
-static bool merge_conf(char *source, const char *string, cua_text *merged)
+/* Applies `string` over *config. The two are parsed as one, since a key's limits can depend on
+ * another key. */
+static bool merge_conf(char *source, const char *string, cua_config *config)
 {
-    cua_config config;
-    if (!cua_config_parse(&config, string, log_error, source))
-        return false;
-    cua_config_canonical(&config, merged);
-    cua_text_puts(merged, ",");
-    return true;
+    cua_text merged = {0};
+    cua_config_canonical(config, &merged);
+    cua_text_printf(&merged, "\n%s", string ? string : "");
+    bool valid = cua_config_parse(config, cua_text_string(&merged), log_error, source);
+    cua_text_destroy(&merged);
+    return valid;
 }
 
 static int set_conf(const cli_run_options *options)
 {
-    cua_text merged = {0};
-    cua_config config;
-    bool valid = merge_conf("CUALLOC_CONF", variable("CUALLOC_CONF"), &merged) &&
-                 merge_conf("--conf", options->conf, &merged);
-    cua_text_puts(&merged, options->trace ? "trace:True" : "");
-    valid = valid && cua_config_parse(&config, cua_text_string(&merged), log_error,
-                                      "--conf with CUALLOC_CONF");
-    cua_text_destroy(&merged);
-    if (!valid)
+    cua_config config = {0};
+    if (!merge_conf("CUALLOC_CONF", variable("CUALLOC_CONF"), &config) ||
+        !merge_conf("--conf", options->conf, &config) ||
+        !merge_conf("--trace", options->trace ? "trace:True" : NULL, &config))
         return CLI_BAD_INPUT;
-    if (!options->conf && !options->trace)
-        return CLI_OK;
-    cua_config_canonical(&config, &merged);
-    return set_variable_to_text("CUALLOC_CONF", &merged);
+    return options->conf || options->trace ? set_variable("CUALLOC_CONF", config.given) : CLI_OK;
 }
 
 /* The path is made absolute, since the job may change directory. */

@@ -1,0 +1,223 @@
+"""`cualloc run`: the environment, signals and status, and the summary."""
+
+import json
+import os
+import pty
+import re
+import select
+import shutil
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, CLI, PRELOAD, PROGRAMS, SANITIZE, SANITIZER_RUNTIME, SIM
+
+JOB = PROGRAMS / "job"
+# A sanitized preload needs its runtime ahead of it in every program, and `run` keeps it there.
+SANITIZED = {"preload": SANITIZER_RUNTIME and SANITIZER_RUNTIME[:1]}
+
+
+@pytest.fixture
+def wrap(cli):
+    return partial(cli, "run", **SANITIZED)
+
+
+@pytest.fixture
+def launch(start):
+    return partial(start, CLI, "run", **SANITIZED)
+
+
+def variable(wrap, name, *options, **keywords):
+    return wrap(*options, "--", "printenv", name, **keywords).stdout.removesuffix("\n")
+
+
+def row(result, title):
+    found = re.search(rf"^  {title}  +(.*(?:\n {{18}}.*)*)", result.stderr.split("summary")[-1], re.M)
+    assert found, result.stderr
+    return " ".join(found[1].split())
+
+
+def test_arguments_input_and_output_pass_through(wrap):
+    result = wrap("sh", "-c", 'cat; echo "$@"', "sh", "--help", "a b", input="in\n")
+    assert result.stdout == "in\n--help a b\n"
+
+
+@pytest.mark.parametrize("status", [0, 1, 2, 255])
+def test_the_exit_status_passes_through(wrap, status):
+    wrap("--", "sh", "-c", f"exit {status}", status=status)
+
+
+def test_the_status_passes_through_when_sigchld_is_ignored(wrap):
+    ignore = partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    wrap("--", "sh", "-c", "exit 7", status=7, preexec_fn=ignore)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGABRT])
+def test_it_dies_of_the_signal_that_ended_the_job(wrap, number):
+    wrap("--", "sh", "-c", f"kill -{number} $$", status=-number)
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "USR1"])
+def test_signals_reach_the_job(launch, name):
+    code = (
+        f"import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIG{name}]); "
+        f"print(flush=True); s.sigwait([s.SIG{name}]); exit(9)"
+    )
+    process = launch("--", sys.executable, "-c", code)
+    process.stdout.readline()
+    process.send_signal(signal.Signals[f"SIG{name}"])
+    assert process.wait(60) == 9
+
+
+def test_ctrl_c_reaches_the_job_once(launch):
+    """The terminal sends it to both, so passing it on would interrupt the job's clean-up."""
+    code = (
+        "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGINT, s.SIGTERM]); "
+        "print(flush=True); s.sigwait([s.SIGINT]); print(flush=True); "
+        "s.sigwait([s.SIGTERM]); exit(len(s.sigpending()))"
+    )
+    keyboard, terminal = pty.openpty()
+    take_terminal = partial(os.open, os.ttyname(terminal), os.O_RDWR)
+    process = launch("--", sys.executable, "-c", code, stdin=terminal, preexec_fn=take_terminal)
+    process.stdout.readline()
+    process.send_signal(signal.SIGSTOP)  # so that a second SIGINT could not merge with the first
+    os.waitpid(process.pid, os.WUNTRACED)
+    os.write(keyboard, b"\x03")
+    process.stdout.readline()
+    process.send_signal(signal.SIGCONT)
+    process.terminate()
+    assert process.wait(60) == 0
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_killing_the_wrapper_does_not_orphan_the_job(launch, tmp_path):
+    process = launch("--", "sh", "-c", "echo; exec sleep 600", env={"TMPDIR": tmp_path})
+    process.stdout.readline()
+    process.kill()
+    assert select.select([process.stdout], [], [], 60)[0]
+    assert process.stdout.read() == ""
+
+
+def test_a_command_that_cannot_run_gives_the_shells_status(wrap, tmp_path):
+    assert wrap("--", "no-such-program", status=127).stderr.count("\n") == 1
+    (tmp_path / "data").touch()
+    assert "Permission denied" in wrap("--", "./data", status=126).stderr
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="it replaces the sanitizer's LD_PRELOAD")
+def test_an_existing_preload_stays_first_and_ours_is_there_once(wrap):
+    found = variable(wrap, "LD_PRELOAD", env={"LD_PRELOAD": f"{PRELOAD} libm.so.6"})
+    assert found == f"libm.so.6:{PRELOAD}"
+
+
+def test_conf_merges_over_the_variable(wrap):
+    found = variable(
+        wrap, "CUALLOC_CONF", "--conf", "cache=never", "--trace", conf="cache:always;fill:zero"
+    )
+    assert found == "fill:zero,cache:never,trace:True"
+
+
+@pytest.mark.parametrize(
+    ("options", "conf", "message"),
+    [
+        (["--conf", "cach:never"], None, "--conf: unknown key 'cach': the nearest is cache"),
+        ([], "cache:sometimes", "CUALLOC_CONF: cache cannot be"),
+        (["--sim=lots"], None, "such as 2G"),
+        (["--sim=8"], None, "give a unit"),
+        (["--sim", "8G"], None, "--sim=8G"),
+        (["--out", "/dev/null/dumps"], None, "--out cannot write"),
+        (["--out", "/bin/sh"], None, "Not a directory"),
+    ],
+)
+def test_a_bad_call_runs_nothing(wrap, options, conf, message):
+    result = wrap(*options, "--", "echo", "ran", conf=conf, status=2)
+    assert message in result.stderr
+    assert not result.stdout
+
+
+def test_a_limit_may_rest_on_the_variables_segment_size(wrap):
+    found = variable(
+        wrap, "CUALLOC_CONF", "--conf", "max_split_size_mb:16", conf="large_segment_size_mb:12"
+    )
+    assert found == "large_segment_size_mb:12,max_split_size_mb:16"
+
+
+def test_out_gets_a_dump_at_exit_and_the_trace_even_after_a_change_of_folder(wrap, tmp_path):
+    wrap("--sim", "--trace", "--out", "a/b", "--", "sh", "-c", f"cd /; '{JOB}' weights=64")
+    [dump] = (tmp_path / "a/b").glob("*exit.json")
+    assert json.loads(dump.read_text())["devices"][0]["allocated_bytes"] == 64 << 20
+    assert len(list((tmp_path / "a/b").glob("*.trace"))) == 1
+
+
+def test_observe_watches_without_the_preload(wrap):
+    result = wrap("--observe", "--sim", "--", "sh", "-c", f"echo $LD_PRELOAD; '{JOB}' weights=64")
+    assert "libcualloc.so" not in result.stdout
+    assert row(result, "peak").startswith("64.00 MiB live")
+    taken = {"CUDA_INJECTION64_PATH": "/opt/profiler.so"}
+    assert "another tool" in wrap("--observe", "true", env=taken, status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["moved", "my tools: $LIB"])
+def test_a_moved_tree_works_whatever_its_path(run, tmp_path, name):
+    tree = tmp_path / name
+    shutil.copytree(SIM, tree / SIM.relative_to(BUILD), symlinks=True)
+    shutil.copy(PRELOAD, tree / "lib")
+    (tree / "bin").mkdir()
+    (tmp_path / "link").symlink_to(shutil.copy(CLI, tree / "bin"))
+    moved = partial(run, "./link", "run", env={"XDG_CACHE_HOME": tmp_path / "cache"}, **SANITIZED)
+
+    assert row(moved("--sim", "--", JOB, "weights=64"), "peak").startswith("64.00 MiB live")
+    preload = moved("--print-preload").stdout.strip()
+    assert not re.search(r"[ :$]", preload)
+    assert Path(preload).samefile(tree / "lib/libcualloc.so")
+    (tree / "lib/libcualloc.so").unlink()
+    assert "must stay together" in moved("true", status=1).stderr
+
+
+def test_the_summary_gives_peak_hit_rate_and_calls_saved(wrap, tmp_path):
+    result = wrap("--sim", "--", JOB, "weights=100", "cycle=99", env={"TMPDIR": tmp_path})
+    assert "simulated" in result.stderr
+    assert row(result, "peak") == "104.00 MiB live, 120.00 MiB reserved (GPU 0)"
+    assert row(result, "hit rate") == "98.0% of 100 allocations"
+    assert re.fullmatch(r"2 made, taking .*; 197 saved", row(result, "driver calls"))
+    assert "normally" not in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_quiet_prints_nothing(wrap):
+    assert wrap("-q", "--sim", "--", JOB, "weights=1").stderr == ""
+
+
+def test_without_the_cache_no_saving_is_claimed(wrap):
+    result = wrap("--sim", "--conf", "cache:never", "--", JOB, "cycle=10")
+    assert "saved" not in result.stderr
+    assert row(result, "driver calls").startswith("20 made")
+
+
+def test_the_summary_survives_an_abort_after_an_oom(wrap):
+    result = wrap("--sim=1G", JOB, "weights=600", "scratch=600", "abort", status=-signal.SIGABRT)
+    assert row(result, "peak").startswith("600.00 MiB live")
+    assert row(result, "out of memory") == "1 request refused"
+
+
+def test_the_summary_names_what_spilled(wrap):
+    result = wrap("--sim=1G", "--conf", "spill_to_host_mb:2G", JOB, "weights=800", "scratch=700")
+    assert row(result, "true peak").startswith("1.46 GiB, with up to 700.00 MiB spilled")
+    assert re.match(r"700.00 MiB .*job.c:\d+ in scratch", row(result, "spilled by"))
+
+
+def test_children_inherit_it_and_ranks_are_folded(wrap):
+    ranks = f"RANK=0 '{JOB}' weights=100 & RANK=1 '{JOB}' weights=300 & '{JOB}'; wait"
+    result = wrap("--sim", "--", "sh", "-c", ranks)
+    assert "summary of 2 processes" in result.stderr
+    assert row(result, "highest peak") == "300.00 MiB live, 300.00 MiB reserved (rank 1, GPU 0)"
+    assert row(result, "lowest peak") == "100.00 MiB live"
+
+
+def test_it_says_when_no_cuda_call_was_seen_and_why_that_may_be(wrap):
+    assert re.search(r"no CUDA call was seen.*(driver|Perhaps)", wrap("true").stderr)
+    assert "statically" in wrap("--sim", "true").stderr
