@@ -1,9 +1,9 @@
 #include "cualloc/pickle/sites.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "capture/origin.h"
 #include "report/label.h"
 
 enum {
@@ -103,23 +103,14 @@ static bool pick_frames(cli_sites *sites, const cli_value *list, picked_frames *
     return sites->document->status == CUA_OK;
 }
 
-/* The backward pass runs on threads with no Python frame. Its node, as in
- * torch::autograd::generated::MulBackward0::apply, is what a person can use. */
+/* The backward pass runs on threads that have no Python frame. Returns NULL for any other stack. */
 static const char *backward_label(const picked_frames *picked, cua_arena *arena)
 {
-    static const char scope[] = "torch::autograd::generated::";
-    const char *label = NULL;
-    for (size_t i = 0; i < picked->count && !picked->python; i++) {
-        const char *function = picked->frames[i]->frame.function, *node = strstr(function, scope);
-        if (node && strstr(node, "::apply")) {
-            char text[128];
-            node += strlen(scope);
-            snprintf(text, sizeof text, "backward pass (%.*s)", (int)strcspn(node, ":"), node);
-            return cua_arena_string(arena, text);
-        }
-        if (strstr(function, "torch::autograd::Engine::"))
-            label = "backward pass";
-    }
+    cua_text text = {0};
+    for (size_t i = 0; i < picked->count && !picked->python && !text.length; i++)
+        cua_origin_name_backward(picked->frames[i]->frame.function, &text);
+    const char *label = text.length ? cua_arena_string(arena, cua_text_string(&text)) : NULL;
+    cua_text_destroy(&text);
     return label;
 }
 

@@ -11,6 +11,18 @@ bool cli_collect_begin(cli_path *folder)
            mkdtemp(folder->text) && setenv(CUA_SUMMARY_VARIABLE, folder->text, 1) == 0;
 }
 
+/* A launcher or a library may open every GPU and use none. */
+static void drop_unused_devices(cua_summary *summary)
+{
+    uint32_t kept = 0;
+    for (size_t i = 0; i < summary->device_count; i++) {
+        const cua_totals *totals = &summary->devices[i].totals;
+        if (totals->peak_reserved_bytes || totals->peak_spilled_bytes || totals->counts.ooms)
+            summary->devices[kept++] = summary->devices[i];
+    }
+    summary->device_count = kept;
+}
+
 static bool read_summary(int folder_fd, const char *name, cua_summary *summary)
 {
     int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -40,6 +52,7 @@ cua_summary *cli_collect_end(const cli_path *folder, cua_arena *arena, size_t *c
         cua_summary summary, *grown;
         if (read_summary(dirfd(listing), entry->d_name, &summary) &&
             (grown = cua_arena_extend(arena, all, *count, sizeof *all))) {
+            drop_unused_devices(&summary);
             all = grown;
             all[(*count)++] = summary;
         }

@@ -37,6 +37,7 @@ static void add_counts(cua_counts *sum, const cua_counts *counts)
     sum->driver_allocs += counts->driver_allocs;
     sum->driver_frees += counts->driver_frees;
     sum->driver_ns += counts->driver_ns;
+    sum->retries += counts->retries;
     sum->ooms += counts->ooms;
 }
 
@@ -147,19 +148,28 @@ static void print_traffic(const cua_page *page, const folded *all)
         cua_text_printf(page->out, "; %" PRIu64 " saved",
                         cua_less(all->pool_calls, all->pool_driver_calls));
     cua_text_puts(page->out, "\n");
+}
 
+static void print_churn(const cua_page *page, const cua_counts *churn)
+{
     /* Each segment that was given back cost that call, and another to get it again. */
-    const cua_counts *churn = &all->churn;
     uint64_t calls = churn->driver_allocs + churn->driver_frees;
     uint64_t lost_calls = cua_min(calls, 2 * churn->driver_frees);
-    if (lost_calls)
-        cua_page_wrapf(row(page, "cache emptied"), VALUE_COLUMN,
-                       "PyTorch gave its memory back over and over, which cost %" PRIu64
-                       " driver calls and lost %s. Take empty_cache() out of the loop, or run with "
-                       "--conf cache:always.",
-                       lost_calls,
-                       CUA_DURATION((uint64_t)((double)churn->driver_ns * (double)lost_calls /
-                                               (double)calls)));
+    uint64_t lost_ns = (uint64_t)((double)churn->driver_ns * (double)lost_calls / (double)calls);
+    cua_text text = {0};
+    cua_text_printf(&text,
+                    "PyTorch gave its memory back over and over, which cost %" PRIu64
+                    " driver calls and lost %s. ",
+                    lost_calls, CUA_DURATION(lost_ns));
+    if (churn->retries)
+        cua_text_printf(&text, "It ran out of room %s; a smaller batch or %s may help.",
+                        CUA_COUNTED(churn->retries, "time"),
+                        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
+    else
+        cua_text_puts(&text,
+                      "Take empty_cache() out of the loop, or run with --conf cache:always.");
+    cua_page_wrap(row(page, "cache emptied"), VALUE_COLUMN, cua_text_string(&text));
+    cua_text_destroy(&text);
 }
 
 static void print_spill(const cua_page *page, use one, bool among_processes)
@@ -179,6 +189,7 @@ static void print_spill(const cua_page *page, use one, bool among_processes)
 
 void cli_epilogue_summary(const cua_summary *processes, size_t count, cua_text *out)
 {
+    const cua_page page = {.out = out};
     folded all = {.lowest_peak_bytes = UINT64_MAX};
     size_t users = 0;
     const cua_summary *last_user = processes;
@@ -191,18 +202,18 @@ void cli_epilogue_summary(const cua_summary *processes, size_t count, cua_text *
         }
     }
     if (!users) {
-        cua_text_puts(out,
-                      "cualloc: CUDA was started, but no allocation of GPU memory was seen.\n");
+        cua_page_wrap(&page, 2, "cualloc: CUDA was started, but no cudaMalloc was seen. For memory from async, VMM or managed calls, run with --conf report:exit.");
         return;
     }
 
-    const cua_page page = {.out = out};
     cua_text_puts(out, "cualloc: summary");
     if (users > 1)
         cua_text_printf(out, " of %zu processes", users);
     cua_text_puts(out, all.simulated ? ". " CUA_SIMULATED_NOTICE "\n" : "\n");
     print_peaks(&page, last_user, users, &all);
     print_traffic(&page, &all);
+    if (all.churn.driver_frees)
+        print_churn(&page, &all.churn);
     if (all.neediest.device)
         print_spill(&page, all.neediest, users > 1);
     if (all.counts.ooms)
