@@ -16,7 +16,7 @@ set_property(GLOBAL APPEND PROPERTY CUA_LAYERS cua_cli)
 
 add_executable(cualloc_cli main.c)
 set_target_properties(cualloc_cli PROPERTIES OUTPUT_NAME cualloc)
-target_link_libraries(cualloc_cli PRIVATE -Wl,--whole-archive cua_cli -Wl,--no-whole-archive)
+target_link_libraries(cualloc_cli PRIVATE cua_cli)
 
 # The HTML report's page is built into the program.
 file(GLOB page_files CONFIGURE_DEPENDS report/page/*)

@@ -140,10 +140,9 @@ static int run_command(const cli_command *command, int argc, char **argv)
 
 static const cli_command *nearest_command(const char *typed)
 {
-    const cli_command *nearest = &cli_config_command;
-    for (const cli_command *const *command = cli_commands; command < cli_commands + 8; command++)
-        if (*command &&
-            cua_edit_distance(typed, (*command)->name) < cua_edit_distance(typed, nearest->name))
+    const cli_command *nearest = cli_commands[0];
+    for (const cli_command *const *command = cli_commands; *command; command++)
+        if (cua_edit_distance(typed, (*command)->name) < cua_edit_distance(typed, nearest->name))
             nearest = *command;
     return nearest;
 }

@@ -47,7 +47,7 @@ typedef struct {
 
 #define CLI_COMMANDS(X) X(run) X(report) X(explain) X(top) X(replay) X(tune) X(config) X(doctor)
 
-#define X(name) extern const cli_command cli_##name##_command __attribute__((weak));
+#define X(name) extern const cli_command cli_##name##_command;
 CLI_COMMANDS(X)
 #undef X
 

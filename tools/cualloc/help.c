@@ -34,9 +34,7 @@ void cli_help_overview(cua_text *out)
                        "       cualloc --help | --version\n\n");
     cli_wrap(out, cli_about, 0, cli_columns());
     cua_text_puts(out, "\nCommands:\n");
-    for (const cli_command *const *command = cli_commands; command < cli_commands + 8; command++) {
-        if (!*command)
-            continue;
+    for (const cli_command *const *command = cli_commands; *command; command++) {
         cua_text_printf(out, "  %s", (*command)->name);
         cli_wrap(out, (*command)->summary, SUMMARY_COLUMN, cli_columns());
     }

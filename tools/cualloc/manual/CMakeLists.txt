@@ -1,7 +1,7 @@
 # The man page and the bash completion, and the target `docs`, which renews docs/' generated pages.
 
 add_executable(cualloc_manual completion.c main.c man.c markdown.c)
-target_link_libraries(cualloc_manual PRIVATE -Wl,--whole-archive cua_cli -Wl,--no-whole-archive)
+target_link_libraries(cualloc_manual PRIVATE cua_cli)
 set_target_properties(cualloc_manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 set(man ${PROJECT_BINARY_DIR}/share/man/man1)

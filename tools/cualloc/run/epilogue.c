@@ -202,7 +202,9 @@ void cli_epilogue_summary(const cua_summary *processes, size_t count, cua_text *
         }
     }
     if (!users) {
-        cua_page_wrap(&page, 2, "cualloc: CUDA was started, but no cudaMalloc was seen. For memory from async, VMM or managed calls, run with --conf report:exit.");
+        cua_page_wrap(&page, 2,
+                      "cualloc: CUDA was started, but no cudaMalloc was seen. For memory from "
+                      "async, VMM or managed calls, run with --conf report:exit.");
         return;
     }
 
