@@ -58,6 +58,8 @@ static void describe(const struct dl_phdr_info *info, cua_module *module)
         uintptr_t start = info->dlpi_addr + header->p_vaddr;
         if (header->p_type == PT_NOTE)
             cua_build_id_read((const void *)start, header->p_memsz, module->build_id);
+        if (header->p_type == PT_GNU_EH_FRAME)
+            module->unwind_table = (const void *)start;
         if (header->p_type == PT_LOAD) {
             module->start = cua_min(module->start, start);
             module->end = cua_max(module->end, start + header->p_memsz);

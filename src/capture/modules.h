@@ -1,5 +1,5 @@
 /* modules.h: the ELF files that stacks have passed through. A record lasts for good, so a stack
- * keeps its names after its library is unloaded. Both calls take the loader's lock. */
+ * keeps its names after its library is unloaded. Finding and refreshing take the loader's lock. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,13 +13,20 @@ enum {
 typedef struct cua_module {
     struct cua_module *next;
     uintptr_t bias, start, end;
-    const void *headers; /* where its program headers are mapped */
-    atomic_bool loaded;  /* as of the last cua_modules_refresh */
-    bool permanent;      /* loaded with the program, so it cannot be unloaded */
+    const void *headers;      /* where its program headers are mapped */
+    const void *unwind_table; /* its PT_GNU_EH_FRAME, or NULL */
+    atomic_bool loaded;       /* as of the last cua_modules_refresh */
+    bool permanent;           /* loaded with the program, so it cannot be unloaded */
     bool hidden;
     char build_id[CUA_BUILD_ID_CAPACITY];
     char path[];
 } cua_module;
+
+/* CUDA's own libraries stay, as ours does. */
+static inline bool cua_module_may_unload(const cua_module *module)
+{
+    return module && !module->permanent && !module->hidden;
+}
 
 /* The module that holds `address`, or NULL. Call cua_modules_refresh first. */
 const cua_module *cua_modules_find(uintptr_t address);

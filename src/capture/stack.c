@@ -9,6 +9,7 @@
 #include "capture/places.h"
 #include "capture/python.h"
 #include "capture/table.h"
+#include "capture/trail.h"
 #include "capture/unwind.h"
 
 enum {
@@ -39,27 +40,15 @@ static void note_python_stack(cua_stack_id stack, bool starts_backward)
     }
 }
 
-/* An interpreter that was opened late, or privately, shows itself in a stack. */
-CUA_COLD static void seek_python_in(cua_stack_id stack)
-{
-    const cua_module *module = cua_table_module(stack, "libpython");
-    if (module)
-        cua_python_seek(module->path);
-}
-
 /* `words` has room for one more. */
-static inline cua_stack_id intern(cua_stack_shape shape, const void **words)
+static cua_stack_id intern(cua_stack_shape shape, const void **words, bool *added)
 {
-    if (CUA_UNLIKELY(runtime_call)) {
+    if (runtime_call) {
         const cua_frame *call = cua_places_intern(CUA_FRAME_LABEL, runtime_call, "", 0);
         words[shape.native_count + shape.place_count] = call;
         shape.has_call = call != NULL;
     }
-    bool added = false;
-    cua_stack_id stack = cua_table_intern(shape, words, &added);
-    if (CUA_UNLIKELY(added))
-        seek_python_in(stack);
-    return stack;
+    return cua_table_intern(shape, words, added);
 }
 
 /* Inlined, since each frame of ours is one more to unwind. */
@@ -93,10 +82,10 @@ static cua_stack_id capture_frameless(unsigned depth, const void **words)
     shape.native_count = unwind(words, depth + FRAMEWORK_FRAMES);
     words[shape.native_count] = thread_label();
     shape.place_count = words[shape.native_count] != NULL;
-    return intern(shape, words);
+    return intern(shape, words, &(bool){false});
 }
 
-static cua_stack_id capture_under_python(unsigned depth, bool with_native)
+__attribute__((noinline)) static cua_stack_id capture_under_python(unsigned depth, bool with_native)
 {
     const void *words[MAX_NATIVE_FRAMES + MAX_DEPTH + 2], **places = words + MAX_NATIVE_FRAMES;
     cua_python_notes notes = {0};
@@ -111,26 +100,46 @@ static cua_stack_id capture_under_python(unsigned depth, bool with_native)
             shape.native_count++;
         memmove(places - shape.native_count, words, shape.native_count * sizeof *words);
     }
-    cua_stack_id stack = intern(shape, places - shape.native_count);
+    cua_stack_id stack = intern(shape, places - shape.native_count, &(bool){false});
     note_python_stack(stack, notes.starts_backward);
     return stack;
 }
 
-static inline bool python_is_ready(void)
+static uintptr_t trail_kind(unsigned depth, unsigned reach)
 {
-    if (CUA_UNLIKELY(cua_python_now == CUA_PYTHON_UNSOUGHT))
-        cua_python_seek(NULL);
-    return cua_python_now == CUA_PYTHON_READY;
+    return depth << 16 | reach;
+}
+
+__attribute__((noinline)) static cua_stack_id capture_native(const cua_trailhead *head,
+                                                             unsigned depth, unsigned reach)
+{
+    const void *words[MAX_NATIVE_FRAMES + 1];
+    cua_stack_shape shape = {.depth = (uint16_t)depth, .native_count = unwind(words, reach)};
+    bool added = false;
+    cua_stack_id stack = intern(shape, words, &added);
+    if (!added)
+        return stack;
+    if (!runtime_call)
+        cua_trail_learn(head, trail_kind(depth, reach), cua_table_get(stack));
+    /* An interpreter that was opened late, or privately, shows itself in a stack. */
+    const cua_module *python = cua_table_module(stack, "libpython");
+    if (python)
+        cua_python_seek(python->path);
+    return stack;
 }
 
 __attribute__((always_inline)) static inline cua_stack_id capture(unsigned depth, bool is_tensor)
 {
     depth = (unsigned)cua_min(depth, MAX_DEPTH);
-    if (python_is_ready())
+    if (CUA_UNLIKELY(cua_python_now == CUA_PYTHON_UNSOUGHT))
+        cua_python_seek(NULL);
+    if (cua_python_now == CUA_PYTHON_READY)
         return capture_under_python(depth, !is_tensor);
-    const void *words[MAX_NATIVE_FRAMES + 1];
-    uint16_t count = unwind(words, depth + (is_tensor ? FRAMEWORK_FRAMES : 0));
-    return intern((cua_stack_shape){.depth = (uint16_t)depth, .native_count = count}, words);
+    unsigned reach = depth + (is_tensor ? FRAMEWORK_FRAMES : 0);
+    cua_trailhead head = CUA_TRAILHEAD();
+    cua_stack_id known =
+        runtime_call ? CUA_STACK_NONE : cua_trail_follow(&head, trail_kind(depth, reach));
+    return CUA_LIKELY(known) ? known : capture_native(&head, depth, reach);
 }
 
 cua_stack_id cua_stack_capture(unsigned depth)

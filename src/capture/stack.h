@@ -38,7 +38,7 @@ cua_stack_id cua_stack_label(const char *label);
 /* Whether a native frame lies in a library whose file name starts with `prefix`. */
 bool cua_stack_passes_through(cua_stack_id stack, const char *prefix);
 
-/* Whether libunwind can be opened; without it a capture takes some twenty times as long. */
+/* Whether libunwind can be opened; without it, glibc's much slower unwinder is used. */
 bool cua_stack_has_libunwind(void);
 
 typedef enum {

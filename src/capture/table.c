@@ -79,8 +79,8 @@ static cua_stack_record *make_record(uint64_t hash, cua_stack_shape shape, const
     record->modules = (const cua_module **)&record->words[word_count(shape)];
     cua_modules_refresh();
     for (unsigned i = 0; i < shape.native_count; i++) {
-        const cua_module *module = record->modules[i] = cua_modules_find((uintptr_t)words[i] - 1);
-        record->unloadable |= module && !module->permanent && !module->hidden;
+        record->modules[i] = cua_modules_find((uintptr_t)words[i] - 1);
+        record->unloadable |= cua_module_may_unload(record->modules[i]);
     }
     return record;
 }
