@@ -114,9 +114,13 @@ __attribute__((noinline)) static cua_stack_id capture_native(const cua_trailhead
                                                              unsigned depth, unsigned reach)
 {
     const void *words[MAX_NATIVE_FRAMES + 1];
-    cua_stack_shape shape = {.depth = (uint16_t)depth, .native_count = unwind(words, reach)};
+    unsigned count = unwind(words, reach), own = 0;
+    while (own < count && words[own] != head->return_address)
+        own++;
+    own = own < count ? own : 0;
+    cua_stack_shape shape = {.depth = (uint16_t)depth, .native_count = (uint16_t)(count - own)};
     bool added = false;
-    cua_stack_id stack = intern(shape, words, &added);
+    cua_stack_id stack = intern(shape, words + own, &added);
     if (!added)
         return stack;
     if (!runtime_call)

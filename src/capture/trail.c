@@ -140,17 +140,13 @@ static const node *extend(const node *parent, const cua_trailhead *frame,
 void cua_trail_learn(const cua_trailhead *head, uintptr_t kind, const cua_stack_record *record)
 {
     cua_trailhead frame = *head;
-    unsigned first = 0; /* the frames before it are those of the capture itself */
-    while (first < record->shape.native_count && record->words[first] != frame.return_address)
-        first++;
     int before = errno;
     cua_lock_take(&lock);
     const node *at = child_of(&top, (const void *)kind);
     if (at == &nowhere)
         at = add(&top, &(node){.key = (const void *)kind});
-    for (unsigned i = first; at && i < record->shape.native_count; i++) {
-        at = extend(at, &frame, record, i,
-                    i == first || record->modules[i] != record->modules[i - 1]);
+    for (unsigned i = 0; at && i < record->shape.native_count; i++) {
+        at = extend(at, &frame, record, i, i == 0 || record->modules[i] != record->modules[i - 1]);
         if (!at || at->id)
             break;
         step(&frame, &at->rule);

@@ -22,6 +22,6 @@ typedef struct {
  * tree. */
 cua_stack_id cua_trail_follow(const cua_trailhead *head, uintptr_t kind);
 
-/* Adds the stack at `head`, which the unwinder has just recorded, if stepping by the rules finds
- * the very same frames. Keeps errno. */
+/* Adds the stack at `head`, which the unwinder has just recorded from there on, if stepping by the
+ * rules finds the very same frames. Keeps errno. */
 void cua_trail_learn(const cua_trailhead *head, uintptr_t kind, const cua_stack_record *record);

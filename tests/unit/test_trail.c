@@ -30,8 +30,11 @@ static _Thread_local struct {
 FRAME static void compare(void)
 {
     cua_trailhead head = CUA_TRAILHEAD();
-    const void *words[CAPACITY];
-    cua_stack_shape shape = {.native_count = (uint16_t)unwind((void **)words, CAPACITY)};
+    const void *found[1 + CAPACITY], **words = found;
+    int count = unwind((void **)found, CUA_COUNT(found));
+    for (; count && *words != head.return_address; words++)
+        count--;
+    cua_stack_shape shape = {.native_count = (uint16_t)count};
     bool added = false;
     cua_stack_id known = cua_trail_follow(&head, KIND), id = cua_table_intern(shape, words, &added);
     tally.hits += known == id;
