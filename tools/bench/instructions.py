@@ -10,7 +10,7 @@ from workloads import Workload
 
 
 def own_cost(profile: Path, simulator: Path) -> int:
-    """The total, less calls into the simulator (with all that they call) and the benchmark's code."""
+    """The total, less the benchmark itself and the whole of each call into the simulator."""
 
     def simulated(path: str) -> bool:
         return Path(path).parent == simulator
