@@ -91,7 +91,8 @@ __attribute__((noinline)) static cua_stack_id capture_under_python(unsigned dept
     cua_python_notes notes = {0};
     cua_stack_shape shape = {.depth = (uint16_t)depth};
     shape.place_count = (uint16_t)cua_python_walk(places, depth, &notes);
-    receiver = shape.place_count ? notes.receiver : UINT64_MAX;
+    bool by_user = shape.place_count && !((const cua_frame *)places[0])->library;
+    receiver = notes.receiver || by_user ? notes.receiver : UINT64_MAX;
     if (!shape.place_count)
         return capture_frameless(depth, words);
     if (with_native) {

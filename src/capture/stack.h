@@ -23,8 +23,8 @@ cua_stack_id cua_stack_capture(unsigned depth);
 cua_stack_id cua_stack_capture_tensor(unsigned depth);
 
 /* The address of the innermost torch.nn.Module that was being called at this thread's last capture,
- * which tells apart layers that share a stack. 0 if there was none; UINT64_MAX without Python
- * frames. */
+ * which tells apart layers that share a stack. Outside any it is 0 in the user's own
+ * Python code, and UINT64_MAX elsewhere, as in an optimizer or the backward pass. */
 uint64_t cua_stack_receiver(void);
 
 /* Names the runtime call that this thread is inside, such as "cudaMalloc", or NULL. Captures then

@@ -150,7 +150,7 @@ cua_growth cua_ledger_growth(const cua_ledger *ledger, const cua_ledger_site *si
 {
     cua_trend trend = site->trend;
     catch_up(ledger, site, &trend);
-    return cua_trend_judge(&trend, ledger->alloc_count);
+    return cua_trend_judge(&trend, site->live_bytes, ledger->alloc_count);
 }
 
 /* Saves all that depends on what the site has held until now. */

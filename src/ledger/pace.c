@@ -37,8 +37,10 @@ bool cua_pace_note(cua_pace *pace, uint32_t site, cua_beat *beat, cua_receiver r
     if (receiver == CUA_NO_PACE)
         return false;
     bool seen = beat->turns, again = seen && beat->round.steps == now.steps;
-    count_turn(beat, now);
-    bool round = seen && beat->receiver == receiver && now.frees > beat->round.frees;
+    bool same = beat->receiver == receiver;
+    if (same || !again)
+        count_turn(beat, now);
+    bool round = seen && same && now.frees > beat->round.frees;
     bool begins = round && leads(pace, site, beat, again);
     if (begins)
         *pace = (cua_pace){site + 1, is_inner(beat)};

@@ -7,6 +7,7 @@
 enum {
     RISES_FOR_MORE_BLOCKS = 4,
     RISES_FOR_LARGER_BLOCKS = 16, /* batches of random size grow so often in a row once in 16! */
+    BLOCKS_OF_A_RESULT = 2,
     RISES_FOR_A_RHYTHM = 3,
     /* Pauses, as multiples of the usual one, that suspend the verdict and that end the run. */
     LONG_PAUSE = 4,
@@ -35,11 +36,16 @@ static void end_run(cua_trend *trend, cua_floor level)
                          .longest_run = cua_max(trend->longest_run, trend->rises)};
 }
 
+static bool has_given_back(const cua_trend *trend, uint64_t bytes)
+{
+    return bytes * 2 < trend->base_bytes + trend->top.floor.bytes;
+}
+
 void cua_trend_note(cua_trend *trend, const cua_floor *floor)
 {
     const cua_floor *top = &trend->top.floor;
     trend->turns++;
-    if (floor->blocks <= top->blocks && floor->bytes * 2 < trend->base_bytes + top->bytes) {
+    if (floor->blocks <= top->blocks && has_given_back(trend, floor->bytes)) {
         end_run(trend, *floor);
         return;
     }
@@ -68,23 +74,25 @@ static bool keeps_more_blocks(const cua_trend *trend)
 
 /* A result that is extended by copying lifts the step's high by twice its own growth at most. An
  * input that grows because batches are sorted by length lifts it by far more, through all that is
- * computed from it. */
+ * computed from it. An attention cache grows in the same way, but has blocks for every layer and
+ * starts afresh with each sequence. */
 static bool keeps_larger_blocks(const cua_trend *trend)
 {
     const cua_floor *from = &trend->older.floor, *to = &trend->top.floor;
     uint64_t gained = to->bytes - from->bytes;
     uint64_t lift = cua_less(to->all_high_bytes, from->all_high_bytes);
     bool nearly_always = (trend->top.turn - trend->older.turn) * 7 <= recent_rises(trend) * 8;
-    return trend->rises >= RISES_FOR_LARGER_BLOCKS && nearly_always && to->blocks == from->blocks &&
+    return trend->rises >= RISES_FOR_LARGER_BLOCKS && nearly_always &&
+           to->blocks <= BLOCKS_OF_A_RESULT && trend->longest_run < RISES_FOR_A_RHYTHM &&
            lift * 2 <= gained * 5;
 }
 
-cua_growth cua_trend_judge(const cua_trend *trend, uint64_t allocs)
+cua_growth cua_trend_judge(const cua_trend *trend, uint64_t live_bytes, uint64_t allocs)
 {
     const cua_floor *from = &trend->older.floor, *to = &trend->top.floor;
     bool long_ago = allocs - to->allocs > LONG_PAUSE * (to->allocs - from->allocs);
-    if (trend->rises <= 2 * trend->longest_run || long_ago || has_paused(trend, LONG_PAUSE) ||
-        to->bytes <= cua_max(from->bytes, trend->base_bytes) ||
+    if (trend->rises <= 2 * trend->longest_run || long_ago || has_given_back(trend, live_bytes) ||
+        has_paused(trend, LONG_PAUSE) || to->bytes <= cua_max(from->bytes, trend->base_bytes) ||
         !(keeps_more_blocks(trend) || keeps_larger_blocks(trend)))
         return (cua_growth){0};
     uint64_t per_step = cua_max(1, (to->bytes - from->bytes) / (to->step - from->step));

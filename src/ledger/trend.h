@@ -35,5 +35,6 @@ typedef struct {
 /* Steps come in rising order. Those in which the site did nothing are left out. */
 void cua_trend_note(cua_trend *trend, const cua_floor *floor);
 
-/* Both figures are 0 unless it looks like a leak now, after `allocs` allocations in all. */
-cua_growth cua_trend_judge(const cua_trend *trend, uint64_t allocs);
+/* Both figures are 0 unless it looks like a leak now that the site holds `live_bytes` and the
+ * ledger has counted `allocs`. */
+cua_growth cua_trend_judge(const cua_trend *trend, uint64_t live_bytes, uint64_t allocs);

@@ -188,15 +188,13 @@ static void a_list_that_is_emptied_every_epoch_is_no_leak(void **state)
     booked list[40] = {0};
     for (int epoch = 0; epoch < 10; epoch++) {
         for (size_t i = 0; i < CUA_COUNT(list) - epoch % 3 * 10; i++) {
-            it.steady = epoch > 1 || (epoch && i > 2);
+            it.steady = epoch > 0;
             train(&it);
             list[i] = book_add(it.ledger, KEPT, CUA_MIB);
         }
         for (size_t i = 0; i < CUA_COUNT(list); i++)
             book_remove(it.ledger, &list[i]);
-        it.steady = false;
-        train(&it);
-        train(&it);
+        it.steady = true; train(&it);
     }
     book_close(it.ledger);
 }

@@ -1,0 +1,97 @@
+"""Out-of-memory errors as people have reported them, and what cualloc says of each."""
+
+import json
+import re
+
+import pytest
+
+from harness import CLI
+
+MIB = 1 << 20
+DRIVER_CALLS = r"driver calls (\d+) made, taking [\d.]+ \w+"
+
+
+def section(done, title):
+    """The lines under a heading of the report."""
+    return re.search(rf"^{title}.*\n((?:  .*\n)+)", done.stderr, re.M)[1]
+
+
+def test_a_full_card_is_called_full_with_the_little_that_a_setting_could_win(job):
+    done = job("full", card="10.92G", env={"CUALLOC_SIM_CONTEXT": "700M"}, status=1)
+    assert (
+        "Tried to allocate 230.00 MiB (GPU 0; 10.92 GiB total capacity; 9.71 GiB already allocated;"
+    ) in done.text
+    assert "10.14 GiB reserved in total by PyTorch" in done.text
+    assert "Cause (full)" in done.text
+    assert re.search(r"win back 44[01]\.\d\d MiB at most", done.text)
+    holders = section(done, "Holding the most").splitlines()
+    assert done.line("weights") in holders[0]
+    assert done.line("features") in holders[1]
+    assert f"{done.line('output')} <module> output = torch.empty(" in done.text
+    assert "OutOfMemoryError" in done.text
+
+
+@pytest.mark.parametrize("nvml", ["on", "container"])
+def test_the_other_process_is_named(job, nvml):
+    env = {
+        "CUALLOC_SIM_NEIGHBOURS": "4121:python:2150M",
+        "CUALLOC_SIM_CONTEXT": "460M",
+        "CUALLOC_SIM_NVML": nvml,
+    }
+    done = job("fill", 2846, 936, card="5.93G", env=env, status=1)
+    assert "2.78 GiB reserved in total by PyTorch" in done.text
+    assert "Cause (other_process)" in done.text
+    assert "pid 4121" in done.text
+    assert [it["pid"] for it in done.device("out/*-oom1.json")["neighbours"]] == [4121]
+
+
+@pytest.mark.parametrize("rows", [2048, 24576])
+def test_evaluation_that_keeps_its_outputs_is_a_leak_at_any_batch_size(job, rows):
+    done = job("evaluate", rows, status=1)
+    step_mib = 4 * rows * 1024 * 4 // MIB  # each of the four layers saves its result
+    assert "Cause (leak)" in done.text
+    assert f"{done.line('evaluate')} <module> has grown by {step_mib}.00 MiB per step" in done.text
+    assert "no_grad" in done.text
+
+
+def test_a_first_forward_pass_that_does_not_fit_is_no_leak(job):
+    done = job("deep", card="2G", status=1)
+    assert "Cause (full)" in done.text
+    assert done.line("forward") in section(done, "Holding the most").splitlines()[0]
+
+
+def test_the_line_whose_small_tensors_pin_segments_is_named(job):
+    done = job("pinned", status=1)
+    assert "Cause (pinned" in done.text
+    assert done.line("result") in section(done, "Stranding idle memory").splitlines()[0]
+
+
+def test_caching_removes_the_driver_calls_of_empty_cache(job):
+    plain = job("empty_cache")
+    cached = job("empty_cache", conf="cache:always")
+    before, after = (int(re.search(DRIVER_CALLS, it.text)[1]) for it in [plain, cached])
+    assert "cache:always" in plain.text
+    assert before > 1000
+    assert after < 0.05 * before
+
+
+@pytest.mark.parametrize("torch_conf", [None, "expandable_segments:True"])
+def test_the_cap_holds_and_is_named_as_the_cause(job, torch_conf):
+    conf = "per_process_memory_fraction:0.9"
+    done = job("fill", *[500] * 18, 400, card="10G", conf=conf, torch_conf=torch_conf, status=1)
+    assert "Cause (cap)" in done.text
+    assert "per_process_memory_fraction" in done.text
+    assert done.device("out/*-oom1.json")["peak_reserved_bytes"] == 9000 * MIB
+
+
+def test_a_folder_of_ranks_gives_one_report(job, run):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    env = {"CUALLOC_SIM_DEVICES": 3, "CUALLOC_SIM_CONTEXT": "100M"}
+    done = job("ranks", card="1G", via=torchrun, env=env)
+    for rank in range(3):
+        assert done.load(f"out/*-rank{rank}-*-exit.json")["local_rank"] == rank
+    assert done.line("extra") in " ".join(run(CLI, "report", "out").stdout.split())
+    ranks = json.loads(run(CLI, "report", "out", "--format", "json").stdout)["ranks"]
+    assert [it["rank"] for it in ranks if it["failed_first"]] == [2]
+    assert [it["rank"] for it in ranks if it["stray_context"]] == [1]
