@@ -176,7 +176,7 @@ static bool serve_once(server *self)
 
 static void *serve(void *self)
 {
-    for (;;)
+    while (!cua_thread_left_alone())
         if (!serve_once(self))
             poll(NULL, 0, CHECK_MS);
     return NULL;

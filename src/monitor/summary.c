@@ -104,7 +104,7 @@ void cua_summary_update(bool finished)
 static void *keep_fresh(void *unused)
 {
     (void)unused;
-    for (unsigned until_survey = 0;; until_survey -= until_survey > 0) {
+    for (unsigned until_survey = 0; !cua_thread_left_alone(); until_survey -= until_survey > 0) {
         poll(NULL, 0, REFRESH_MS);
         uint64_t spill_bytes = refresh(false);
         if (spill_bytes && !until_survey) {

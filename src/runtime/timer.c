@@ -55,7 +55,7 @@ static void *run(void *unused)
         cua_max(cua_process.config.release_after_ms / TICKS_PER_PERIOD, SHORTEST_TICK_MS);
     struct timespec interval = {.tv_sec = (time_t)(tick_ms / 1000),
                                 .tv_nsec = (long)(tick_ms % 1000 * CUA_NS_PER_MS)};
-    while (!stopped && cua_process_enter()) {
+    while (!stopped && !cua_thread_left_alone() && cua_process_enter()) {
         nanosleep(&interval, NULL);
         bool go_on = survey(true);
         if (!go_on && !stopped) {

@@ -17,7 +17,7 @@ from harness import BUILD, CLI, PRELOAD, PROGRAMS, SANITIZE, SANITIZER_RUNTIME, 
 
 JOB = PROGRAMS / "job"
 # A sanitized preload needs its runtime ahead of it in every program, and `run` keeps it there.
-SANITIZED = {"preload": SANITIZER_RUNTIME and SANITIZER_RUNTIME[:1]}
+SANITIZED = {"preload": SANITIZER_RUNTIME}
 
 
 @pytest.fixture
@@ -202,6 +202,12 @@ def test_the_summary_survives_an_abort_after_an_oom(wrap):
     result = wrap("--sim=1G", JOB, "weights=600", "scratch=600", "abort", status=-signal.SIGABRT)
     assert row(result, "peak").startswith("600.00 MiB live")
     assert row(result, "out of memory") == "1 request refused"
+
+
+@pytest.mark.skipif("thread" in SANITIZE, reason="the sanitizer's own thread never ends")
+def test_our_threads_do_not_outlive_a_main_that_leaves_by_pthread_exit(wrap):
+    result = wrap("--sim", JOB, "weights=64", "cycle=1", "pthread_exit")
+    assert row(result, "peak").startswith("68.00 MiB live")
 
 
 def test_the_summary_names_what_spilled(wrap):

@@ -6,10 +6,11 @@
  *   daemon                     closes every descriptor from 3 up and opens a file on each
  *   fork                       leaves a child that lives until standard input ends
  *   exec                       becomes cat
- *   abort, _exit */
+ *   abort, pthread_exit */
 #include <cuda.h>
 #include <fcntl.h>
 #include <locale.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,8 +102,8 @@ int main(int argc, char **argv)
             execlp("cat", "cat", NULL);
         else if (!strcmp(step, "abort"))
             abort();
-        else if (!strcmp(step, "_exit"))
-            _exit(0);
+        else if (!strcmp(step, "pthread_exit"))
+            pthread_exit(NULL);
         else
             return 2;
     }

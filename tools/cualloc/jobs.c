@@ -45,7 +45,8 @@ static int by_pid(const void *left, const void *right)
     return a->pid != b->pid ? (a->pid < b->pid ? -1 : 1) : strcmp(a->name, b->name);
 }
 
-cli_job *cli_jobs_list(cua_arena *arena, size_t *count)
+/* Only jobs that count themselves as `own_pid` are looked at, unless that is 0. */
+static cli_job *read_table(uint64_t own_pid, cua_arena *arena, size_t *count)
 {
     char mark[CUA_SERVER_NAME_BYTES], line[512];
     size_t mark_length = (size_t)snprintf(mark, sizeof mark, " @" CUA_LIVE_PREFIX, geteuid());
@@ -63,7 +64,7 @@ cli_job *cli_jobs_list(cua_arena *arena, size_t *count)
         cli_job job = {.pid = strtoull(found + mark_length, NULL, 10)}, *grown;
         snprintf(job.name, sizeof job.name, "%.*s", (int)strcspn(name, "\n"), name);
         /* The table repeats a name for each connection to it. */
-        if (!is_listed(jobs, *count, &job) && identify(&job) &&
+        if ((!own_pid || job.pid == own_pid) && !is_listed(jobs, *count, &job) && identify(&job) &&
             (grown = cua_arena_extend(arena, jobs, *count, sizeof *jobs))) {
             jobs = grown;
             jobs[(*count)++] = job;
@@ -73,6 +74,25 @@ cli_job *cli_jobs_list(cua_arena *arena, size_t *count)
     if (jobs)
         qsort(jobs, *count, sizeof *jobs, by_pid);
     return jobs;
+}
+
+static cli_job *pick(cli_job *jobs, size_t *count, uint64_t pid)
+{
+    size_t at = 0;
+    while (at < *count && jobs[at].pid != pid)
+        at++;
+    *count = at < *count;
+    return *count ? &jobs[at] : NULL;
+}
+
+cli_job *cli_jobs_list(uint64_t only_pid, cua_arena *arena, size_t *count)
+{
+    cli_job *jobs = read_table(only_pid, arena, count);
+    if (!only_pid)
+        return jobs;
+    /* Other jobs are disturbed only if this one may be in a container. */
+    jobs = pick(jobs, count, only_pid);
+    return jobs ? jobs : pick(read_table(0, arena, count), count, only_pid);
 }
 
 static bool exchange(const cua_socket *link, char request, cua_text *out)
@@ -112,26 +132,30 @@ cua_status cli_job_ask(const cli_job *job, char request, cua_text *out, cua_erro
                                     : strerror(errno));
 }
 
+static cua_status refuse_pid(uint64_t pid, cua_arena *arena, cua_error *error)
+{
+    size_t count;
+    const cli_job *jobs = cli_jobs_list(0, arena, &count);
+    cua_text others = {0};
+    for (size_t i = 0; i < cua_min(count, MOST_PIDS_NAMED); i++)
+        cua_text_printf(&others, "%s %" PRIu64, i ? "," : "; these are:", jobs[i].pid);
+    cua_fail(error, CUA_BAD_INPUT,
+             "pid %" PRIu64 " is not a process of yours that is using CUDA under cualloc%s", pid,
+             count ? cua_text_string(&others) : ", and there is none on this machine");
+    cua_text_destroy(&others);
+    return CUA_BAD_INPUT;
+}
+
 cua_status cli_job_find(uint64_t pid, cli_job *job, cua_error *error)
 {
     cua_arena arena = {0};
-    cua_text others = {0};
     size_t count;
-    const cli_job *jobs = cli_jobs_list(&arena, &count);
-    bool found = false;
-    for (size_t i = 0; i < count && !found; i++) {
-        *job = jobs[i];
-        found = job->pid == pid;
-        if (i < MOST_PIDS_NAMED)
-            cua_text_printf(&others, "%s %" PRIu64, i ? "," : "; these are:", job->pid);
-    }
-    if (!found)
-        cua_fail(error, CUA_BAD_INPUT,
-                 "pid %" PRIu64 " is not a process of yours that is using CUDA under cualloc%s",
-                 pid, count ? cua_text_string(&others) : ", and there is none on this machine");
-    cua_text_destroy(&others);
+    const cli_job *found = pid ? cli_jobs_list(pid, &arena, &count) : NULL;
+    if (found)
+        *job = *found;
+    cua_status status = found ? CUA_OK : refuse_pid(pid, &arena, error);
     cua_arena_destroy(&arena);
-    return found ? CUA_OK : CUA_BAD_INPUT;
+    return status;
 }
 
 cua_status cli_job_dump(uint64_t pid, cua_text *out, cua_error *error)

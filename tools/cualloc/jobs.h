@@ -12,8 +12,9 @@ typedef struct {
     uint64_t pid;
 } cli_job;
 
-/* Returns the jobs in order of pid; they live in `arena`. */
-cli_job *cli_jobs_list(cua_arena *arena, size_t *count);
+/* Returns the jobs in order of pid, or just the one with `only_pid` if that is not 0. They live in
+ * `arena`. */
+cli_job *cli_jobs_list(uint64_t only_pid, cua_arena *arena, size_t *count);
 
 /* Adds a job's answer to a request of monitor/live.h to `out`. */
 cua_status cli_job_ask(const cli_job *job, char request, cua_text *out, cua_error *error);

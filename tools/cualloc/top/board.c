@@ -80,10 +80,9 @@ static void add_job(cli_board *board, const cli_job *job)
 void cli_board_survey(cli_board *board, uint64_t only_pid)
 {
     size_t count;
-    const cli_job *jobs = cli_jobs_list(&board->arena, &count);
+    const cli_job *jobs = cli_jobs_list(only_pid, &board->arena, &count);
     for (size_t i = 0; i < count; i++)
-        if (!only_pid || jobs[i].pid == only_pid)
-            add_job(board, &jobs[i]);
+        add_job(board, &jobs[i]);
 }
 
 static void forget_study(cli_board *board)
