@@ -114,14 +114,12 @@ static const char *check_bins(const cua_bins *bins, census *seen)
     return NULL;
 }
 
-static bool spares_add_up(const cua_spares *spares, census *seen)
+static uint64_t length_of(const cua_link *list)
 {
-    uint64_t bytes = 0;
-    CUA_LIST_EACH (link, &spares->nodes) {
-        bytes += cua_node_queued_at(link)->block.bytes;
-        seen->spare_nodes--;
-    }
-    return bytes == spares->bytes;
+    uint64_t length = 0;
+    CUA_LIST_EACH (link, list)
+        length++;
+    return length;
 }
 
 /* Counts the census back down through the indexes. */
@@ -136,12 +134,9 @@ static const char *check_indexes(const cua_pool *pool, census *seen)
         return broken;
     if (seen->idle_nodes)
         return "the bins do not hold every idle node";
-    if (!spares_add_up(&pool->spare_segments, seen) || !spares_add_up(&pool->spare_pages, seen) ||
-        seen->spare_nodes)
+    if (length_of(&pool->spare_segments) + length_of(&pool->spare_pages) != seen->spare_nodes)
         return "the queues for release do not add up";
-    CUA_LIST_EACH (link, &pool->holes)
-        seen->holes--;
-    if (seen->holes)
+    if (length_of(&pool->holes) != seen->holes)
         return "the list of holes is incomplete";
     for (const cua_range *page = cua_ranges_from(&pool->pages, 0); page;
          page = cua_ranges_from(&pool->pages, page->base + 1))

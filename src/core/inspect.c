@@ -86,8 +86,10 @@ void cua_pool_read_stats(const cua_pool *pool, cua_pool_stats *stats)
     read_gauges(pool, CUA_RESERVED_BYTES, stats->reserved_bytes);
     stats->misses = pool->misses;
     stats->retries = pool->retries;
-    stats->releasable_bytes = pool->spare_segments.bytes;
-    CUA_LIST_EACH (link, &pool->spare_pages.nodes)
+    stats->releasable_bytes = 0;
+    CUA_LIST_EACH (link, &pool->spare_segments)
+        stats->releasable_bytes += cua_node_queued_at(link)->block.bytes;
+    CUA_LIST_EACH (link, &pool->spare_pages)
         stats->releasable_bytes += cua_pages_within(pool, cua_node_queued_at(link));
 }
 

@@ -16,18 +16,12 @@
 
 #define CUA_UNKNOWN_BYTES UINT64_MAX
 
-/* Idle nodes that may have memory to give back, oldest first. */
-typedef struct {
-    cua_link nodes;
-    uint64_t bytes;
-} cua_spares;
-
 /* A range has one of these for each MiB. They let the warm path leave a note in constant time where
  * it could not afford to update an ordered set or every page of a block. */
 #define CUA_SLOT_BYTES CUA_SMALL_BYTES
 typedef struct {
     cua_node *starter; /* the last block that was placed with its start here; may be stale */
-    uint32_t reach;    /* blocks freed from here in this tick covered slots up to, not with, this */
+    uint64_t reach;    /* the highest end, as an offset, of what was freed from here in this tick */
     uint32_t used_tick;
 } cua_slot;
 
@@ -36,7 +30,7 @@ typedef struct cua_region {
     cua_node *first; /* never changes, since a split or a merge keeps the lower node */
     cua_bins *bins;
     cua_tally *tally;
-    cua_spares *spares;
+    cua_link *spares;
     uint64_t spare_bytes; /* the smallest idle node that may have memory to give back */
     cua_segment_class size_class;
     cua_slot *slots; /* NULL in a segment */
@@ -71,7 +65,8 @@ struct cua_pool {
     cua_arena node_memory;
     cua_ranges regions, pages;
     cua_link holes;
-    cua_spares spare_segments, spare_pages;
+    cua_link spare_segments,
+        spare_pages; /* idle nodes that may have memory to give, oldest first */
     uint32_t tick;
 
     cua_device *device;
@@ -125,8 +120,7 @@ static inline size_t cua_slot_at(const cua_region *region, uint64_t addr)
 static inline void cua_slots_touch(cua_region *region, uint64_t addr, uint64_t bytes)
 {
     cua_slot *slot = &region->slots[cua_slot_at(region, addr)];
-    uint32_t reach = (uint32_t)cua_slot_at(region, addr + bytes - 1) + 1;
-    slot->reach = reach > slot->reach ? reach : slot->reach;
+    slot->reach = cua_max(slot->reach, addr - region->range.base + bytes);
 }
 
 static inline bool cua_is_refusal(cua_status status)
@@ -154,15 +148,12 @@ static inline void cua_node_delete(cua_pool *pool, cua_node *node)
 
 static inline void cua_spare_add(cua_pool *pool, cua_node *node)
 {
-    cua_spares *spares = node->region->spares;
     node->idle_tick = pool->tick;
-    spares->bytes += node->block.bytes;
-    cua_list_append(&spares->nodes, &node->queued);
+    cua_list_append(node->region->spares, &node->queued);
 }
 
-static inline void cua_spare_remove(cua_node *node)
+static inline void cua_node_unqueue(cua_node *node)
 {
-    node->region->spares->bytes -= node->block.bytes;
     cua_list_remove(&node->queued);
     node->queued.next = NULL;
 }
@@ -178,7 +169,7 @@ static inline void cua_idle_remove(cua_region *region, cua_node *node)
 {
     cua_bins_remove(region->bins, node);
     if (node->queued.next)
-        cua_spare_remove(node);
+        cua_node_unqueue(node);
 }
 
 /* Cuts a node that is in no bin or queue down to `bytes`, and returns a new one for the rest. */

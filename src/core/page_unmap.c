@@ -60,13 +60,13 @@ static bool drop_if_barren(const cua_pool *pool, cua_node *node)
 {
     if (cua_pages_within(pool, node))
         return false;
-    cua_spare_remove(node);
+    cua_node_unqueue(node);
     return true;
 }
 
 bool cua_pages_any_idle(cua_pool *pool, const cua_page_filter *filter)
 {
-    CUA_LIST_EACH_SAFE (link, &pool->spare_pages.nodes) {
+    CUA_LIST_EACH_SAFE (link, &pool->spare_pages) {
         cua_node *node = cua_node_queued_at(link);
         if (drop_if_barren(pool, node))
             continue;
@@ -104,7 +104,7 @@ uint64_t cua_pages_unmap(cua_pool *pool, const cua_page_filter *filter, uint64_t
                          cua_link *loose)
 {
     uint64_t gone = 0;
-    CUA_LIST_EACH_SAFE (link, &pool->spare_pages.nodes) {
+    CUA_LIST_EACH_SAFE (link, &pool->spare_pages) {
         cua_node *node = cua_node_queued_at(link);
         if (gone >= bytes)
             break;
@@ -174,11 +174,11 @@ void cua_pages_stamp(cua_pool *pool)
         return;
     for (cua_region *region = cua_region_from(pool, 0); region;
          region = cua_region_after(pool, region)) {
-        size_t reach = 0;
+        uint64_t reach = 0;
         for (size_t i = 0; i < region->slots_used; i++) {
             cua_slot *slot = &region->slots[i];
             reach = cua_max(reach, slot->reach);
-            if (i < reach) {
+            if (i * CUA_SLOT_BYTES < reach) {
                 slot->reach = 0;
                 slot->used_tick = pool->tick;
             }

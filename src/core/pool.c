@@ -87,8 +87,8 @@ cua_pool *cua_pool_create(cua_device *device, const cua_config *config, cua_poli
         pool->policy.exact_fit || pool->policy.has_divisions ? 0 : CUA_MAX_REQUEST_BYTES;
     pool->wall.state = CUA_NODE_WALL;
     cua_list_init(&pool->holes);
-    cua_list_init(&pool->spare_segments.nodes);
-    cua_list_init(&pool->spare_pages.nodes);
+    cua_list_init(&pool->spare_segments);
+    cua_list_init(&pool->spare_pages);
     set_routes(pool);
     return pool;
 }

@@ -33,14 +33,10 @@ static void attach(cua_pool *pool, cua_node *node)
 
 static void detach(cua_node *node)
 {
-    if (node->state == CUA_NODE_IDLE) {
+    if (node->state == CUA_NODE_IDLE)
         cua_idle_remove(node->region, node);
-    } else if (node->state == CUA_NODE_STUCK) {
-        cua_spare_remove(node);
-    } else if (node->state == CUA_NODE_HOLE) {
-        cua_list_remove(&node->queued);
-        node->queued.next = NULL;
-    }
+    else if (node->queued.next)
+        cua_node_unqueue(node);
 }
 
 cua_node *cua_node_convert(cua_pool *pool, cua_node *node, uint64_t addr, uint64_t bytes,

@@ -78,7 +78,8 @@ uint64_t cua_pool_trim(cua_pool *pool, uint64_t bytes, cua_release_need need)
 bool cua_pool_untidy(const cua_pool *pool)
 {
     return CUA_UNLIKELY(pool->over_limit) &&
-           (pool->spare_segments.bytes || pool->spare_pages.bytes) && cua_pool_excess(pool, 0, 0);
+           !(cua_list_empty(&pool->spare_segments) && cua_list_empty(&pool->spare_pages)) &&
+           cua_pool_excess(pool, 0, 0);
 }
 
 void cua_pool_tidy(cua_pool *pool, cua_release_need need)

@@ -37,7 +37,7 @@ uint64_t cua_segment_release(cua_pool *pool, cua_region *segment)
 static cua_node *nearest_in_size(const cua_pool *pool, uint64_t bytes)
 {
     cua_node *best = NULL;
-    CUA_LIST_EACH (link, &pool->spare_segments.nodes) {
+    CUA_LIST_EACH (link, &pool->spare_segments) {
         cua_node *node = cua_node_queued_at(link);
         uint64_t size = node->block.bytes;
         if (!best || (best->block.bytes < bytes ? size > best->block.bytes
@@ -60,6 +60,6 @@ bool cua_segments_release_by_size(cua_pool *pool, uint64_t bytes, uint64_t least
 
 cua_region *cua_segment_oldest(const cua_pool *pool)
 {
-    const cua_link *queue = &pool->spare_segments.nodes;
+    const cua_link *queue = &pool->spare_segments;
     return cua_list_empty(queue) ? NULL : cua_node_queued_at(queue->next)->region;
 }

@@ -1,6 +1,8 @@
 /* tally.h: the counters behind cua_pool_stats. All zeros is a fresh one. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "core/pool.h"
 
 /* It keeps the distance below the peak, so that one subtraction both counts and finds a new peak.
@@ -37,8 +39,10 @@ static inline uint64_t cua_tally_now(const cua_tally *tally, cua_measure measure
 /* Returns whether it is at a new peak. */
 static inline bool cua_level_raise(cua_level *level, uint64_t amount)
 {
-    if (CUA_LIKELY(!__builtin_sub_overflow(level->below_peak, amount, &level->below_peak)))
+    if (CUA_LIKELY((int64_t)(level->below_peak -= amount) >= 0))
         return false;
+    /* Reading it afresh here lets the compiler subtract straight in memory above. */
+    atomic_signal_fence(memory_order_seq_cst);
     level->peak -= level->below_peak;
     level->below_peak = 0;
     return true;

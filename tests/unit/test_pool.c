@@ -331,9 +331,9 @@ static void the_checker_notices_damage(void **state)
     start(GIB, "");
     cua_node *node = CUA_CONTAINER(get(4096), cua_node, block);
     uint64_t *const victims[] = {
-        &node->block.addr,           &node->block.requested_bytes,
-        &node->next->block.bytes,    &node->region->bins->columns[0],
-        &pool->spare_segments.bytes, &pool->tallies[CUA_BOTH_POOLS].levels[CUA_BLOCKS].peak};
+        &node->block.addr,          &node->block.requested_bytes,
+        &node->next->block.bytes,   &node->region->bins->columns[0],
+        &node->region->range.bytes, &pool->tallies[CUA_BOTH_POOLS].levels[CUA_BLOCKS].peak};
     for (size_t i = 0; i < CUA_COUNT(victims); i++) {
         *victims[i] ^= 512;
         assert_non_null(cua_pool_check(pool));
