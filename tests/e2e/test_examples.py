@@ -1,0 +1,43 @@
+"""The examples do what the demo says of them."""
+
+import re
+
+import pytest
+
+from harness import BUILD, ROOT, cmake_setting
+
+EXAMPLES = BUILD / "examples"
+CARD = {"CUALLOC_SIM_MEMORY": "4G"}
+
+
+def test_training_learns_and_the_pool_changes_no_digit(run):
+    alone = run(EXAMPLES / "train", sim=True).stdout
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", alone)]
+    assert losses[-1] < losses[0] / 20
+    for conf in ["", "fill:poison", "sync_on_free:event", "expandable_segments:True"]:
+        assert run(EXAMPLES / "train", sim=True, preload=True, conf=conf).stdout == alone
+
+
+def test_the_kernels_compile_for_a_gpu(run):
+    nvcc = cmake_setting("CUALLOC_NVCC") or pytest.skip("no nvcc")
+    run(nvcc, "-cubin", "-arch=sm_80", ROOT / "tools/examples/kernels.ptx")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "function"),
+    [
+        ("leak", "leak", "keep_predictions"),
+        ("fragment", "pinned", "make_thumbnail"),
+        ("too_big", "full", "create_optimizer"),
+    ],
+)
+def test_each_failure_is_named_with_its_function(run, name, cause, function):
+    report = run(EXAMPLES / name, sim=True, preload=True, env=CARD, status=1).stderr
+    assert f"Cause ({cause})" in report
+    assert f"in {function}" in report
+
+
+def test_the_advised_setting_cures_the_fragmentation(run):
+    conf = "expandable_segments:True"
+    result = run(EXAMPLES / "fragment", sim=True, preload=True, env=CARD, conf=conf)
+    assert result.stdout.startswith("stitched")
