@@ -5,9 +5,11 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS cualloc_cli DESTINATION bin)
 install(TARGETS cualloc EXPORT cualloc DESTINATION lib INCLUDES DESTINATION include)
+install(TARGETS cualloc_cupti DESTINATION lib)
 install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/cualloc/sim DESTINATION lib/cualloc
         USE_SOURCE_PERMISSIONS)
 install(DIRECTORY include/cualloc DESTINATION include)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/share/ DESTINATION share) # the manual page and completion
 install(FILES LICENSE README.md DESTINATION share/doc/cualloc)
 install(DIRECTORY docs DESTINATION share/doc/cualloc)
 
