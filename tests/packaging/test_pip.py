@@ -1,0 +1,34 @@
+"""pip gives a working cualloc, away from the checkout."""
+
+import sys
+
+import pytest
+
+from harness import ROOT
+from installed import BUILD_TIMEOUT, assert_module_works, assert_reports_oom, build_package
+
+pytestmark = pytest.mark.extended
+
+
+def pip_install(run, venv, *arguments):
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/python", "-m", "pip", "install", *arguments, timeout=BUILD_TIMEOUT)
+
+
+def test_the_wheel_installs_and_uninstalls(run, tmp_path):
+    wheel, venv = build_package("wheel", tmp_path / "dist"), tmp_path / "my venv"
+    assert "-py3-none-manylinux_2_28_" in wheel.name
+    pip_install(run, venv, "--no-index", wheel)
+    assert_reports_oom(run, venv, env={"XDG_CACHE_HOME": tmp_path})
+    assert_module_works(run, venv, env={"XDG_CACHE_HOME": tmp_path})
+    assert (venv / "lib/cualloc/private/private-libdw.so.1").exists()
+
+    run(venv / "bin/python", "-m", "pip", "uninstall", "--yes", "cualloc")
+    assert [path for path in venv.rglob("*cualloc*") if path.is_file()] == []
+
+
+def test_a_git_url_installs(run, tmp_path):
+    venv = tmp_path / "venv"
+    pip_install(run, venv, "--no-cache-dir", f"git+{ROOT.as_uri()}")
+    assert_reports_oom(run, venv)
+    assert_module_works(run, venv)
