@@ -11,6 +11,7 @@ import workloads
 from harness import DATA
 
 PAGES = "expandable_segments:True"
+PYTORCH_MODES = {"torch": "", "torch-split128": "max_split_size_mb:128", "torch-expandable": PAGES}
 with open(DATA / "traces/peers.tsv") as table:
     PEERS = {(row["trace"], row["peer"]): row for row in csv.DictReader(table, delimiter="\t")}
 TRACES = sorted({trace for trace, _ in PEERS})
@@ -83,15 +84,11 @@ def test_pages_need_almost_only_what_is_live(load):
 @pytest.mark.parametrize("name", TRACES)
 def test_the_other_policies_predict_the_real_allocators(load, name):
     trace = load(name)
-    for real, policy, conf in [
-        ("torch", "pytorch", ""),
-        ("torch-split128", "pytorch", "max_split_size_mb:128"),
-        ("torch-expandable", "pytorch", PAGES),
-        ("direct", "driver", ""),
-    ]:
+    for real, conf in [*PYTORCH_MODES.items(), ("direct", "")]:
+        policy = "driver" if real == "direct" else "pytorch"
         result = trace.replay("--policy", policy, "--conf", conf)
         assert result["peak_reserved_bytes"] / trace.live == pytest.approx(
-            peer(name, real, "reserved_over_live"), abs=0.0005
+            peer(name, real, "reserved_over_live"), abs=0.0005 if real == "direct" else 0.00005
         )
         for calls in ("malloc_calls", "map_calls"):
             assert result[calls] == peer(name, real, calls)
@@ -104,3 +101,13 @@ def test_the_fit_holds_on_other_jobs(load, name):
     assert trace.reserved() <= 1.30
     assert trace.fits(1.04, "--conf", PAGES)
     assert trace.reserved("--conf", PAGES) <= 1.08
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_tune_finds_the_smallest_device_of_the_real_pytorch(cli, load, name):
+    trace = load(name)
+    tuned = json.loads(cli("tune", trace.path, "--policy", "pytorch", "--json").stdout)
+    needs = {trial["conf"]: trial["min_capacity_bytes"] for trial in tuned["settings"]}
+    for real, conf in PYTORCH_MODES.items():
+        expected = peer(name, real, "min_capacity_over_live")
+        assert needs[conf] / trace.live == pytest.approx(expected, rel=0.003)

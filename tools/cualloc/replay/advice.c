@@ -7,8 +7,10 @@
 enum {
     /* Each is one part in this many of the job's need. */
     PRECISION_SHARE = 4096,
-    FIRST_MARGIN_SHARE = 256,
+    STRIDE_SHARE = 400,
     WORTHWHILE_SHARE = 200,
+
+    STRIDE_GROWTH = 16, /* a stride is at least one part in this many of the way come so far */
 };
 
 static const char *const cualloc_candidates[] = {
@@ -140,25 +142,32 @@ static bool completes(search *state, cli_trial *trial, uint64_t capacity_bytes)
     return outcome.ok;
 }
 
-/* Fit is not monotonic in the device's size, so this is a size that was seen to work with one just
- * below that was seen not to. 0 if no size works. */
-static uint64_t smallest_device(search *state, cli_trial *trial)
+/* Narrows the gap between a size that fails and a larger one that works. */
+static uint64_t bisect(search *state, cli_trial *trial, uint64_t scant, uint64_t enough)
 {
-    uint64_t live = state->subject->recording.peak_live_bytes;
-    uint64_t precision = cua_max(live / PRECISION_SHARE, CUA_MIB), scant = live - 1, enough = 0;
-    for (uint64_t margin = live / FIRST_MARGIN_SHARE + CUA_MIB; !enough; margin *= 2) {
-        uint64_t bytes = cua_round_up(live + margin, CUA_MIB);
-        if (bytes > CLI_MAX_CAPACITY_BYTES)
-            return 0;
-        *(completes(state, trial, bytes) ? &enough : &scant) = bytes;
-    }
-    while (enough - scant > precision) {
-        uint64_t bytes = cua_round_up(scant + (enough - scant) / 2, CUA_MIB);
+    while (enough - scant > state->subject->recording.peak_live_bytes / PRECISION_SHARE) {
+        uint64_t bytes = cua_round_up(scant + (enough - scant + 1) / 2, CUA_MIB);
         if (bytes >= enough)
             break;
         *(completes(state, trial, bytes) ? &enough : &scant) = bytes;
     }
     return enough;
+}
+
+/* A job can fail on one device and complete on a smaller one, where the cache is emptied at a
+ * luckier moment. So sizes are tried in rising order, each a little further from the last, before
+ * bisecting. Returns 0 if no size works. */
+static uint64_t smallest_device(search *state, cli_trial *trial)
+{
+    uint64_t live = state->subject->recording.peak_live_bytes;
+    for (uint64_t scant = live - 1; !state->failed && scant < CLI_MAX_CAPACITY_BYTES;) {
+        uint64_t stride = cua_max(live / STRIDE_SHARE, cua_less(scant, live) / STRIDE_GROWTH);
+        uint64_t bytes = cua_min(cua_round_up(scant + stride + 1, CUA_MIB), CLI_MAX_CAPACITY_BYTES);
+        if (completes(state, trial, bytes))
+            return bisect(state, trial, scant, bytes);
+        scant = bytes;
+    }
+    return 0;
 }
 
 static uint64_t usable_bytes(unsigned card_gib)
@@ -205,25 +214,33 @@ static void rank(cli_advice *advice)
     }
 }
 
-/* Of those that need about the least, the one with the fewest driver calls. A setting that fits
- * beats any that does not, and a saving too small to notice is no reason to change. */
+/* Whether a trial is as good as `least`: it fits as well, and needs too little more to notice. */
+static bool rivals(const cli_trial *trial, const cli_trial *least)
+{
+    return trial->need_bytes && trial->fits == least->fits &&
+           trial->need_bytes <= least->need_bytes + least->need_bytes / WORTHWHILE_SHARE;
+}
+
+/* The tightest that fits, unless it is rivalled by no change, by the defaults, or by a setting that
+ * makes under half the driver calls. */
 static const cli_trial *choose(const cli_advice *advice)
 {
-    const cli_trial *current = advice->current, *least = advice->ranked[0], *best = NULL;
+    const cli_trial *least = advice->ranked[0];
     for (size_t i = 1; i < advice->count && !least->fits; i++)
         if (advice->ranked[i]->fits)
             least = advice->ranked[i];
-    uint64_t near = least->need_bytes + least->need_bytes / WORTHWHILE_SHARE;
+    if (rivals(advice->current, least))
+        return advice->current;
+
+    const cli_trial *best = least;
     for (size_t i = 0; i < advice->count; i++) {
-        const cli_trial *trial = &advice->trials[i];
-        if (!trial->need_bytes || trial->need_bytes > near || trial->fits != least->fits)
-            continue;
-        if (trial == current)
-            return current;
-        if (!best || trial->driver_calls < best->driver_calls)
+        const cli_trial *trial = advice->ranked[i];
+        if (rivals(trial, least) && !*trial->settings)
+            return trial;
+        if (rivals(trial, least) && 2 * trial->driver_calls < best->driver_calls)
             best = trial;
     }
-    return best ? best : current;
+    return best;
 }
 
 bool cli_advise(const cli_subject *subject, cli_advice *advice, cli_progress *progress, void *user)
