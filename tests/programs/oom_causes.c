@@ -122,33 +122,16 @@ static void spike(void)
     }
 }
 
-/* During a capture nothing may wait for the device, so memory can neither be reused nor released.
- */
-static void begin_capture(void)
-{
-    cudaStream_t stream;
-    CHECK(cudaStreamCreate(&stream));
-    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
-}
-
+/* During a capture nothing may wait for the device, so a freed block cannot be reused yet. */
 static void pending(void)
 {
     load_weights(16);
     void *activations = forward(3000 * MIB);
-    begin_capture();
+    cudaStream_t stream;
+    CHECK(cudaStreamCreate(&stream));
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
     CHECK(cudaFree(activations));
     CHECK(cudaFree(forward(3000 * MIB)));
-}
-
-static void starvation(void)
-{
-    load_weights(16);
-    CHECK(cudaFree(forward(3000 * MIB)));
-    cudaStream_t other;
-    CHECK(cudaStreamCreate(&other));
-    begin_capture();
-    void *workspace;
-    CHECK(cudaMallocAsync(&workspace, 2000 * MIB, other));
 }
 
 int main(int argc, char **argv)
@@ -166,7 +149,6 @@ int main(int argc, char **argv)
         {"leak", leak},
         {"spike", spike},
         {"pending", pending},
-        {"starvation", starvation},
     };
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (!strcmp(argv[1], cases[i].name))

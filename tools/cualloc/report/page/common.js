@@ -47,10 +47,10 @@ function size(bytes) {
   return `${(bytes / 1024 ** power).toFixed(2)} ${" KMG"[power]}iB`;
 }
 
-function duration(ns) {
+function duration(ns, decimals = 1) {
   const units = [["min", 6e10], ["s", 1e9], ["ms", 1e6]];
   const [name, unit] = units.find(([, least]) => ns >= least) ?? ["\u00b5s", 1e3];
-  return `${Number((ns / unit).toFixed(1))} ${name}`;
+  return `${Number((ns / unit).toFixed(decimals))} ${name}`;
 }
 
 const number = (count) => count.toLocaleString("en-US");

@@ -19,6 +19,45 @@ class Timeline {
       make("span", swatch("var(--idle)"), "reserved but idle"),
     ]);
     attachTooltip(this.canvas, (x) => this.describe(x));
+    this.attachZoom();
+    if (hasContent) this.zoom(null);
+  }
+
+  // Shows the time from one moment to another or, given null, from the first allocation on.
+  zoom(range) {
+    const first = Math.max(0, this.samples.findIndex((sample) => sample.reserved_bytes));
+    const [from, to] = range ?? [this.beginning(first), this.samples.at(-1).time_ns];
+    this.startNs = Math.min(from, to);
+    this.spanNs = Math.max(1, Math.abs(to - from));
+    this.section.querySelector(".title button").hidden = !range;
+  }
+
+  attachZoom() {
+    const LEAST_DRAG = 8;
+    this.section.querySelector(".title button").onclick = () => {
+      this.zoom(null);
+      this.draw();
+    };
+    this.canvas.onmousedown = (event) => (this.dragStart = event.offsetX);
+    this.canvas.onmousemove = (event) => {
+      if (this.dragStart === undefined) return;
+      this.draw();
+      const pen = this.canvas.getContext("2d");
+      pen.fillStyle = `${cssValue("--accent")}40`;
+      pen.fillRect(this.dragStart, 0, event.offsetX - this.dragStart, Timeline.HEIGHT);
+    };
+    this.canvas.onmouseup = this.canvas.onmouseleave = (event) => {
+      const ends = [this.dragStart, event.offsetX];
+      this.dragStart = undefined;
+      if (Math.abs(ends[1] - ends[0]) >= LEAST_DRAG) this.zoom(ends.map((x) => this.timeAt(x)));
+      this.draw();
+    };
+  }
+
+  // When the stretch of a sample began. The first is taken to be as long as the second.
+  beginning(index) {
+    const [first, second] = this.samples;
+    return this.samples[index - 1]?.time_ns ?? (second ? Math.max(0, 2 * first.time_ns - second.time_ns) : 0);
   }
 
   // Steady sites go at the bottom, where they do not ride on the others' ups and downs.
@@ -26,8 +65,9 @@ class Timeline {
     const bands = this.device.leaders.filter((site) => site.via === this.device.allocator).map((site) => {
       const stacks = site.stacks.filter((stack) => stack.timeline_bytes);
       const bytes = this.samples.map((_, i) => sum(stacks, (stack) => stack.timeline_bytes[i]));
-      const swing = bytes.reduce((total, value, i) => total + Math.abs(value - (bytes[i - 1] ?? 0)), 0);
-      return { site, bytes, unrest: swing / largest(bytes, Number) };
+      const changes = bytes.filter((value, i) => value !== (bytes[i - 1] ?? 0)).length;
+      const falls = bytes.filter((value, i) => value < bytes[i - 1]).length;
+      return { site, bytes, unrest: falls * bytes.length + changes };
     }).filter(({ bytes }) => bytes.some(Boolean)).sort((a, b) => a.unrest - b.unrest);
 
     const rest = this.samples.map((sample, i) =>
@@ -40,24 +80,23 @@ class Timeline {
 
   fitScales(width) {
     const { left, right, top, bottom } = Timeline.MARGIN;
-    const [first, second] = this.samples;
-    const stride = second ? second.time_ns - first.time_ns : first.time_ns;
-    this.startNs = Math.max(0, first.time_ns - stride);
-    this.spanNs = Math.max(1, this.samples.at(-1).time_ns - this.startNs);
     const held = Math.max(1, largest(this.samples, (sample) => sample.reserved_bytes),
       largest(this.bands.at(-1)?.tops ?? [], Number));
     // The limit is drawn only where it would not flatten the rest.
     const limit = this.device.cap_bytes ?? this.device.total_bytes;
     this.limit = limit !== null && limit < 2 * held ? limit : 0;
     this.topBytes = Math.max(held, this.limit);
-    this.x = (ns) => left + ((ns - this.startNs) / this.spanNs) * (width - left - right);
+    const clamp = (share) => Math.max(0, Math.min(1, share));
+    this.x = (ns) => left + clamp((ns - this.startNs) / this.spanNs) * (width - left - right);
+    this.timeAt = (x) => this.startNs + clamp((x - left) / (width - left - right)) * this.spanNs;
     this.y = (bytes) => top + (1 - bytes / this.topBytes) * (Timeline.HEIGHT - top - bottom);
   }
 
   steps(values) {
     const path = new Path2D();
     this.samples.forEach((sample, i) => {
-      path.lineTo(this.x(this.samples[i - 1]?.time_ns ?? this.startNs), this.y(values[i]));
+      if (sample.time_ns <= this.startNs || this.beginning(i) >= this.startNs + this.spanNs) return;
+      path.lineTo(this.x(this.beginning(i)), this.y(values[i]));
       path.lineTo(this.x(sample.time_ns), this.y(values[i]));
     });
     return path;
@@ -92,8 +131,10 @@ class Timeline {
     const decade = unit * 10 ** Math.floor(Math.log10(least / unit));
     const timeStep = decade * [1, 2, 5, 10].find((factor) => factor * decade >= least);
     pen.textAlign = "center";
-    for (let tick = Math.ceil(this.startNs / timeStep); this.x(tick * timeStep) < width - 24; tick++) {
-      pen.fillText(tick && duration(tick * timeStep), this.x(tick * timeStep), Timeline.HEIGHT - 9);
+    const endNs = this.timeAt(width - 24);
+    for (let i = 0, first = Math.ceil(this.startNs / timeStep); i < width && (first + i) * timeStep < endNs; i++) {
+      const ns = (first + i) * timeStep;
+      pen.fillText(ns && duration(ns, 3), this.x(ns), Timeline.HEIGHT - 9);
     }
   }
 
@@ -133,11 +174,11 @@ class Timeline {
   }
 
   describe(x) {
-    const index = this.samples.findIndex((sample) => this.x(sample.time_ns) >= x);
+    const index = this.samples.findIndex((sample) => sample.time_ns > this.timeAt(x) - 1);
     if (index < 0 || x < Timeline.MARGIN.left) return null;
     const { time_ns, allocated_bytes, reserved_bytes } = this.samples[index];
     return [
-      make("b", `${duration(time_ns)}: ${size(allocated_bytes)} live, ${size(reserved_bytes)} reserved`),
+      make("b", `${duration(time_ns, 3)}: ${size(allocated_bytes)} live, ${size(reserved_bytes)} reserved`),
       ...this.bands.filter((band) => band.bytes[index]).reverse().map(({ site, bytes }) =>
         make("p", site ? siteName(site) : [swatch("var(--other)"), "other lines"], ` ${size(bytes[index])}`)),
     ];

@@ -1,0 +1,174 @@
+"""The HTML report, used in headless Chromium."""
+
+import shutil
+
+import pytest
+from made_dumps import GIB, MIB, Dump, large_dump, record
+
+from harness import DATA
+
+pytestmark = pytest.mark.extended
+
+STEP = "/work/train.py:7:step"
+LINEAR = "/usr/lib/site-packages/torch/linear.py:116:linear"
+ROW = 20  # of the segment map, in pixels
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def show(browser, cli, tmp_path):
+    """show(DUMP or PATH, ARGUMENT...) opens its page, which must raise no error and load nothing."""
+    problems, pages = [], []
+    file = tmp_path / "report.html"
+
+    def show(dump, *arguments, width=1280, scheme="light"):
+        path = dump.save(tmp_path / "made.json") if isinstance(dump, Dump) else dump
+        cli("report", path, "-o", file, *arguments)
+        page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme)
+        page.on("pageerror", problems.append)
+        page.on("console", problems.append)
+        page.on("request", lambda request: request.url == file.as_uri() or problems.append(request))
+        page.goto(file.as_uri())
+        pages.append(page)
+        return page
+
+    yield show
+    for page in pages:
+        page.close()
+    assert problems == []
+
+
+def job(name="update"):
+    """3 GiB of weights, and a block of 512 bytes that pins 4 GiB. The peak had activations too."""
+    dump = Dump(simulated=True).gpu(allocator="pytorch", total_bytes=8 * GIB, free_bytes=0)
+    dump.hold(3 * GIB, LINEAR, "/work/net.py:3:build", timeline_bytes=[3 * GIB] * 4)
+    dump.segment(4 * GIB, (0, 512, dump.site(LINEAR, LINEAR, f"/work/metrics.py:31:{name}", STEP)))
+    history = [0, 4 * GIB, 0, 0]
+    dump.site("/work/net.py:9:forward", STEP, at_peak_bytes=4 * GIB, timeline_bytes=history)
+    dump.device["peak_allocated_bytes"] += 4 * GIB
+    dump.device["samples"] = [
+        record("sample", time_ns=i * 10**9, allocated_bytes=3 * GIB + held, reserved_bytes=7 * GIB)
+        for i, held in enumerate(history, 1)
+    ]
+    return dump.fail(5 * GIB // 2, STEP, via="pytorch", source=f"{name}(x)")
+
+
+def point(page, section, share, y, left=0):
+    """Points at a chart, `share` of the way across, and returns the tooltip's text."""
+    canvas = page.locator(f"#{section} canvas")
+    canvas.scroll_into_view_if_needed()
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    box = canvas.bounding_box()
+    page.mouse.move(box["x"] + left + share * box["width"], box["y"] + y)
+    return page.inner_text("#tooltip") if page.is_visible("#tooltip") else ""
+
+
+def lines(page):
+    return page.locator("#sites tbody td:first-child").all_inner_texts()
+
+
+def test_the_verdict_comes_first_and_says_that_it_is_simulated(show):
+    page = show(job())
+    verdict = page.locator("main section").first.inner_text()
+    for words in ["allocating 2.50 GiB", "pinned", "metrics.py:31 in update", "update(x)"]:
+        assert words in verdict
+    assert page.is_visible("#simulated")
+
+
+def test_the_timeline_tells_each_moment_by_line_and_zooms(show):
+    page = show(job())
+    assert "net.py:9 in forward 4.00 GiB" in point(page, "timeline", 0.4, 100)
+    page.mouse.down()
+    point(page, "timeline", 0.45, 100)
+    page.mouse.up()
+    assert "7.00 GiB live, 7.00 GiB reserved" in point(page, "timeline", 0.9, 100)
+    page.get_by_text("Show all").click()
+    assert "3.00 GiB live, 7.00 GiB reserved" in point(page, "timeline", 0.9, 100)
+
+
+def test_the_flame_graph_shows_either_moment_and_zooms(show):
+    page = show(job())
+    assert "net.py:3 in build" in point(page, "flame", 0.5, 33)
+    assert point(page, "flame", 0.5, 55) == ""
+    page.get_by_label("Library frames").check()
+    assert "linear.py:116" in point(page, "flame", 0.5, 55)
+    page.locator("#flame").get_by_text("At peak").click()
+    assert "4.00 GiB, 57.1% of all" in point(page, "flame", 0.3, 33)
+    page.mouse.down()
+    page.mouse.up()
+    assert "net.py:9 in forward" in point(page, "flame", 0.95, 55)
+
+
+def test_pointing_at_a_tiny_block_shows_its_stack_and_what_it_strands(show):
+    page = show(job())
+    block = point(page, "map", 0, ROW / 2, left=page.evaluate("SegmentMap.SIZE_COLUMN") + 1)
+    for words in ["512 bytes live", "Strands 4.00 GiB", "2 library frames", "train.py:7 in step"]:
+        assert words in block
+    assert "4.00 GiB idle" in point(page, "map", 0.5, ROW / 2)
+    assert "Strands nothing" in point(page, "map", 0.5, ROW * 1.5)
+
+
+def test_sites_can_be_sorted_searched_and_opened(show):
+    page = show(job())
+    assert lines(page) == ["net.py:3 in build", "metrics.py:31 in update", "net.py:9 in forward"]
+    page.locator("#sites th").get_by_text("Strands").click()
+    assert lines(page)[0] == "metrics.py:31 in update"
+    page.get_by_label("Search sites").fill("LINEAR step")
+    assert lines(page) == ["metrics.py:31 in update"]
+    page.locator("#sites tbody tr").click()
+    assert "torch/linear.py:116" in page.inner_text("#sites .detail")
+
+
+def test_markup_in_names_stays_text(show):
+    name = "</script><img src=x onerror=console.log(1)>{{data}}<!--"
+    dump = job(name)
+    dump.root.update(host=name, command=name, settings={name: name})
+    page = show(dump)
+    page.locator("#sites tbody tr").nth(1).click()
+    assert name in page.inner_text("#sites .detail")
+    assert name in point(page, "map", 0, ROW / 2, left=page.evaluate("SegmentMap.SIZE_COLUMN") + 1)
+    assert page.locator("img").count() == 0
+
+
+def test_it_fits_a_phone_and_follows_the_colour_scheme(show):
+    backgrounds = set()
+    for scheme in ["light", "dark"]:
+        page = show(job("x" * 300), "--baseline", DATA / "dumps/version-1.json", width=360, scheme=scheme)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+
+
+def test_ranks_a_baseline_and_further_gpus_are_shown(show, tmp_path):
+    for rank in range(30):
+        dump = job().gpu().hold(MIB, "/work/other.py:1:stray")
+        dump.root.update(rank=rank, pid=100 + rank, epoch_ns=abs(rank - 25))
+        dump.save(tmp_path / f"job/cualloc-{rank}.json")
+    page = show(tmp_path / "job", "--baseline", DATA / "dumps/version-1.json")
+    assert "rank 25" in page.locator("#ranks tbody tr").first.inner_text()
+    assert "load_weights (gone)" in page.inner_text("#baseline")
+    page.locator("#devices").get_by_text("GPU 1").click()
+    assert lines(page) == ["other.py:1 in stray"]
+
+
+def test_a_dump_with_nothing_in_it_says_so(show):
+    assert "has not used any GPU" in show(Dump()).inner_text("main")
+    assert "No segment is held" in show(Dump().gpu()).inner_text("main")
+
+
+def test_a_large_dump_draws_only_what_is_in_view_and_reaches_all_of_it(show):
+    page = show(large_dump(100_000, 10_000))
+    assert page.locator("*").count() < 1000
+    page.get_by_label("Search sites").fill("layer9999")
+    assert lines(page) == ["models/net99.py:100 in layer9999"]
+    page.locator("#map").get_by_text("Address").click()
+    page.evaluate("document.querySelector('#map .scroller').scrollTop = 1e9")
+    last_address = 0x7F00_0000_0000 + 9999 * 20 * MIB
+    assert f"at {last_address:#x}" in point(page, "map", 0.5, 440 - ROW / 2)
