@@ -33,6 +33,7 @@ _Atomic cua_python_state cua_python_now;
 static cua_lock lock = {.rank = CUA_RANK_STACKS};
 static interpreter python; /* fixed once the state is READY */
 static bool checked;
+static uint64_t walk_count;
 
 static void give_up(const char *reason)
 {
@@ -153,6 +154,7 @@ static unsigned walk(const char *frame, const void **places, unsigned depth,
     const cua_python_layout *layout = python.layout;
     unsigned count = 0;
     bool found_user = false;
+    walk_count++;
     for (unsigned i = 0; frame && i < MAX_FRAMES_WALKED && (count < depth || !found_user);
          i++, frame = cua_python_pointer(frame, layout->frame_back)) {
         if (is_internal(layout, frame))
@@ -163,7 +165,7 @@ static unsigned walk(const char *frame, const void **places, unsigned depth,
         int position = position_of(layout, frame, code);
         if (position < 0)
             continue;
-        cua_python_place found = cua_python_code_place(layout, code, position);
+        cua_python_place found = cua_python_code_place(layout, code, position, walk_count);
         if (!found.place)
             continue;
         notes->starts_backward |= found.starts_backward;

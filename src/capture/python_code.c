@@ -33,13 +33,14 @@ typedef struct {
     const void *code;
     int position, version, first_line;
     cua_python_place result;
+    uint64_t checked_in_walk;
     size_t name_bytes, file_bytes, table_bytes, compared_table_bytes;
     unsigned char facts[]; /* the name, the file, the start of the line table */
 } answer;
 
 static cua_map answers;
 
-static span read_string(const cua_python_layout *layout, const char *string)
+static inline span read_string(const cua_python_layout *layout, const char *string)
 {
     unsigned state = (unsigned)cua_python_int(string, layout->string_state);
     if (!(state >> layout->string_compact_bit & 1)) /* an instance of a subclass */
@@ -175,12 +176,14 @@ CUA_COLD static cua_python_place work_out(const cua_python_layout *layout, const
     return head.result;
 }
 
+/* A model's stack has the same few frames over and over, so each is checked only once in a walk. */
 cua_python_place cua_python_code_place(const cua_python_layout *layout, const void *code,
-                                       int position)
+                                       int position, uint64_t walk)
 {
-    const answer *known = cua_map_get(&answers, key_of(code, position));
-    if (CUA_LIKELY(known && known->code == code && known->position == position &&
-                   still_holds(known, layout)))
-        return known->result;
-    return work_out(layout, code, position);
+    answer *known = cua_map_get(&answers, key_of(code, position));
+    if (CUA_UNLIKELY(!known || known->code != code || known->position != position ||
+                     (known->checked_in_walk != walk && !still_holds(known, layout))))
+        return work_out(layout, code, position);
+    known->checked_in_walk = walk;
+    return known->result;
 }

@@ -11,6 +11,7 @@ typedef struct {
     bool calls_module;      /* the code is torch.nn.Module.__call__ */
 } cua_python_place;
 
-/* `position` counts bytes. The code object must stay alive during the call. */
+/* `position` counts bytes. Calls with the same `walk`, which is above 0, are for code objects that
+ * stay alive from the first of them to the last. */
 cua_python_place cua_python_code_place(const cua_python_layout *layout, const void *code,
-                                       int position);
+                                       int position, uint64_t walk);

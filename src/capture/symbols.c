@@ -75,17 +75,24 @@ static bool ends_in_main(const cua_stack *stack)
  * Returns whether it found one of the user's. */
 static bool add_natives(builder *out, const cua_stack_record *record, unsigned depth)
 {
+    cua_stack *stack = &out->stack;
+    size_t start = stack->frame_count;
     bool found_user = false;
-    for (unsigned i = 0, shown = 0; i < record->shape.native_count &&
-                                    (shown < depth || !found_user) && !ends_in_main(&out->stack);
-         i++) {
-        size_t before = out->stack.frame_count;
+    unsigned shown = 0;
+    for (unsigned i = 0; i < record->shape.native_count && !ends_in_main(stack); i++) {
+        size_t before = stack->frame_count;
         add_native(out, record->modules[i], record->words[i]);
-        for (size_t j = before; j < out->stack.frame_count; j++)
-            found_user |= !out->stack.frames[j].library;
-        if (shown >= depth && !found_user)
-            out->stack.frame_count = before;
-        shown += out->stack.frame_count > before;
+        for (size_t j = before; j < stack->frame_count; j++)
+            found_user |= !stack->frames[j].library;
+        bool hidden = stack->frame_count == before;
+        if (!found_user && hidden) { /* what CUDA called, such as pthread_once, goes with it */
+            stack->frame_count = start;
+            shown = 0;
+        } else if (!found_user && shown == depth) {
+            stack->frame_count = before;
+        } else if (!hidden && ++shown >= depth && found_user) {
+            break;
+        }
     }
     return found_user;
 }

@@ -3,10 +3,12 @@
 import json
 import shutil
 import socket
+import sysconfig
+from pathlib import Path
 
 import pytest
 
-from harness import PROGRAMS
+from harness import PROGRAMS, cmake_setting
 
 PROBE = PROGRAMS / "libcualloc_probe_nocuda.so"
 COMPILERS = ["g++", *filter(shutil.which, ["clang++"])]
@@ -156,3 +158,43 @@ def test_an_unknown_python_gives_one_note_and_native_frames(build, run, version)
     result = run(build(source, "-rdynamic"), preload=[PROBE])
     assert result.stderr.count("Python lines are off") == 1
     assert json.loads(result.stdout)[0]["function"] == "main"
+
+
+@pytest.mark.skipif(not cmake_setting("CUALLOC_NVCC"), reason="needs nvcc")
+@pytest.mark.parametrize("flags", [["-O2", "-g"], ["-O0"], ["-g", "-cudart=shared"]])
+def test_the_real_runtimes_frames_are_left_out(build, run, stacks, tmp_path, flags):
+    # The real runtime gets no further than opening the driver, so the stack is taken there.
+    driver = "__attribute__((constructor)) static void opened() { SHOW(probe_native(32)); }"
+    build(driver, "-shared", name="libcuda.so.1")
+    (tmp_path / "train.cu").write_text(
+        "__attribute__((noinline)) int grow() { float *x; return cudaMalloc(&x, 4) == 0; }\n"
+        "int main() { return 2 * grow(); }"
+    )
+    run(cmake_setting("CUALLOC_NVCC"), *flags, "train.cu", "-o", "train")
+    runtime = Path(cmake_setting("CUALLOC_CUDART")).parent
+    stack = stacks("./train", env={"LD_LIBRARY_PATH": f"{tmp_path}:{runtime}"})[0]
+    assert [frame["function"] for frame in stack] == ["grow()", "main"]
+
+
+LIBPYTHON = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
+
+
+@pytest.mark.skipif(".so" not in LIBPYTHON.name or not LIBPYTHON.exists(), reason="no libpython")
+def test_an_interpreter_that_is_opened_late_and_privately_is_found(build, stacks):
+    source = """
+    struct Method { const char *name; void *(*call)(void *, void *); long flags; const char *doc; };
+    static void *python;
+    #define PY(name, ...) ((void *(*)(...))dlsym(python, #name))(__VA_ARGS__)
+    static void *grow(void *, void *) { SHOW(probe_native(32)); return PY(PyLong_FromLong, 0L); }
+    int main(int, char **argv) {
+        static Method method = {"grow", grow, 4};
+        probe_native(32);
+        python = dlopen(argv[1], RTLD_NOW | RTLD_LOCAL);
+        PY(Py_Initialize);
+        PY(PyObject_SetAttrString, PY(PyImport_AddModule, "__main__"), "grow",
+           PY(PyCFunction_NewEx, &method, nullptr, nullptr));
+        PY(PyRun_SimpleStringFlags, "def step(): grow()\\nstep(); step()", nullptr);
+    }"""
+    home = {"PYTHONHOME": sysconfig.get_config_var("prefix")}
+    stack = stacks(build(source, "-g"), LIBPYTHON, env=home)[1]
+    assert [f["function"] for f in stack] == ["grow(void*, void*)", "step", "<module>"]

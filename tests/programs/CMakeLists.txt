@@ -31,4 +31,4 @@ foreach(source ${sources})
     endif()
 endforeach()
 
-target_link_libraries(program_libcualloc_probe_nocuda PRIVATE cua_capture)
+target_link_libraries(program_libcualloc_probe_nocuda PRIVATE cua_capture cua_driver)

@@ -1,11 +1,13 @@
-/* The capture layer alone, for tests that need no GPU. Its name keeps its own frames out of stacks. */
+/* The capture layer and NVML alone, for tests that need no GPU. Its name keeps its own frames out of stacks. */
 #include "base/json.h"
 #include "capture/stack.h"
+#include "driver/nvml.h"
 
 unsigned probe_native(unsigned depth);
 unsigned probe_tensor(unsigned depth);
 uint64_t probe_receiver(void);
 const char *probe_describe(unsigned id);
+int probe_card(int ordinal);
 
 unsigned probe_native(unsigned depth)
 {
@@ -47,4 +49,11 @@ const char *probe_describe(unsigned id)
     cua_json_end_array(&json);
     cua_arena_destroy(&arena);
     return cua_text_string(&out);
+}
+
+/* The first byte of the GPU's UUID, or -1. */
+int probe_card(int ordinal)
+{
+    cua_nvml_card card;
+    return cua_nvml_card_by_ordinal(ordinal, &card) ? card.uuid[0] : -1;
 }
