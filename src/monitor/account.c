@@ -27,8 +27,8 @@ static __attribute__((noinline)) void lend_in_full(cua_books *books, cua_holding
     cua_tracing_alloc(books, CUA_VIA_POOL, addr, requested_bytes);
 }
 
-CUA_WARM void cua_account_lend(cua_account *account, cua_holding *holding, cua_stack_id stack, uint64_t addr,
-                      uint64_t bytes, uint64_t requested_bytes)
+CUA_WARM void cua_account_lend(cua_account *account, cua_holding *holding, cua_stack_id stack,
+                               uint64_t addr, uint64_t bytes, uint64_t requested_bytes)
 {
     cua_books *books = cua_books_of(account);
     if (books->plain) {
@@ -54,7 +54,7 @@ static __attribute__((noinline)) void reclaim_in_full(cua_books *books, const cu
 }
 
 CUA_WARM void cua_account_reclaim(cua_account *account, const cua_holding *holding, uint64_t addr,
-                         uint64_t bytes, uint64_t requested_bytes)
+                                  uint64_t bytes, uint64_t requested_bytes)
 {
     cua_books *books = cua_books_of(account);
     if (books->plain && holding->site == CUA_UNSITED)
@@ -118,6 +118,7 @@ void cua_books_totals(cua_books *books, cua_totals *totals)
         .peak_spilled_bytes = books->peak_spilled_bytes,
         /* PyTorch's tensors include those that lie in host memory. */
         .peak_needed_bytes = cua_max(ledger->peak_bytes, pytorch ? 0 : books->peak_needed_bytes),
+        .flushes = books->torch.flushes,
         .counts = books->counts,
     };
     totals->counts.requests = ledger->alloc_count;

@@ -50,7 +50,8 @@ typedef struct {
     cua_tensor *spare;
     cua_ranges segments;
     uint64_t pooled_bytes; /* of the segments, those that came from cualloc's pool */
-    uint64_t misses, retries;
+    uint64_t misses, retries, flushes;
+    bool shrunk;             /* since the last miss */
     uint64_t pool_driver_ns; /* what the pool's last miss took, until a tensor is charged for it */
 } cua_torch_books;
 

@@ -142,6 +142,7 @@ typedef struct {
     cua_via allocator;
     uint64_t allocated_bytes, peak_allocated_bytes, reserved_bytes, peak_reserved_bytes;
     uint64_t live_blocks, peak_spilled_bytes, peak_needed_bytes;
+    uint64_t flushes; /* how often PyTorch gave memory back and then had to get more */
     cua_counts counts;
 } cua_totals;
 

@@ -78,6 +78,7 @@ void cua_books_drop_segments(cua_books *books, uint64_t addr, uint64_t bytes)
         cua_ranges_remove(&torch->segments, range);
         cua_ledger_tick(&torch->ledger, cua_process_uptime_ns());
         cua_ledger_resize(&torch->ledger, -(int64_t)range->bytes);
+        torch->shrunk = true;
         if (segment->via == CUA_VIA_POOL)
             torch->pooled_bytes -= range->bytes;
         free(segment);
@@ -183,6 +184,13 @@ static cua_ledger_request describe_tensor(uint64_t bytes)
     return request;
 }
 
+static void count_miss(cua_torch_books *torch)
+{
+    torch->misses++;
+    torch->flushes += torch->shrunk;
+    torch->shrunk = false;
+}
+
 static void tensor_made(cua_books *books, uint64_t addr, uint64_t bytes, uint64_t reserved_bytes)
 {
     cua_torch_books *torch = &books->torch;
@@ -194,7 +202,8 @@ static void tensor_made(cua_books *books, uint64_t addr, uint64_t bytes, uint64_
     if (tensor && reserved_bytes > known_bytes) {
         uint64_t driver_ns = adopt(books, tensor, reserved_bytes - known_bytes);
         cua_ledger_charge(&torch->ledger, &tensor->holding, driver_ns);
-        torch->misses += torch->ledger.reserved_bytes > known_bytes;
+        if (torch->ledger.reserved_bytes > known_bytes)
+            count_miss(torch);
     }
     cua_lock_drop(&books->account.lock);
     last_refusal.refused = false;

@@ -84,6 +84,12 @@ def test_the_cap_holds_and_is_named_as_the_cause(job, torch_conf):
     assert done.device("out/*-oom1.json")["peak_reserved_bytes"] == 9000 * MIB
 
 
+def test_a_cap_that_pytorch_itself_keeps_is_named_too(job):
+    done = job("fill", 1500, 1000, env={"FRACTION": 0.5}, status=1)
+    assert "Cause (cap)" in done.text
+    assert "set_per_process_memory_fraction" in done.text.partition("Traceback")[0]
+
+
 def test_a_folder_of_ranks_gives_one_report(job, run):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

@@ -13,6 +13,7 @@ enum {
     /* A job that outgrows its cache a few times gives segments back too; a loop does it dozens of
      * times, and gives back most of what it took. */
     CHURN_FREES = 32,
+    CHURN_FLUSHES = 8,
 };
 
 /* One process's use of one GPU. */
@@ -43,7 +44,7 @@ static void add_counts(cua_counts *sum, const cua_counts *counts)
 
 static bool churns(const cua_totals *totals)
 {
-    return totals->allocator == CUA_VIA_PYTORCH && totals->counts.driver_frees >= CHURN_FREES &&
+    return totals->flushes >= CHURN_FLUSHES && totals->counts.driver_frees >= CHURN_FREES &&
            totals->counts.driver_frees >= totals->counts.driver_allocs / 2;
 }
 

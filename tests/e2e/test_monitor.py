@@ -1,0 +1,123 @@
+"""When reports, dumps and traces are written, under what names, and what they say of the card."""
+
+import json
+import resource
+import signal
+import socket
+import stat
+import sys
+
+import pytest
+
+from harness import PROGRAMS, SANITIZE
+
+MIB = 1 << 20
+TOO_MUCH = "scratch=99999"
+HEADLINE = "cualloc: CUDA out of memory."
+DUMP_AT_EXIT = {"CUALLOC_DUMP_AT_EXIT": 1}
+
+hosted_by_python = pytest.mark.skipif(bool(SANITIZE), reason="Python has no sanitizer")
+
+
+def only_dump(folder, pattern="*.json"):
+    (path,) = folder.glob(pattern)
+    return json.loads(path.read_text())
+
+
+def test_the_dump_survives_an_abort_and_is_private(program, tmp_path):
+    done = program("job", "weights=100", TOO_MUCH, "abort", status=-signal.SIGABRT)
+    (path,) = tmp_path.glob("cualloc-*")
+    dump = json.loads(path.read_text())
+    assert path.name == f"cualloc-{socket.gethostname().split('.')[0]}-{dump['pid']}-oom1.json"
+    assert f"cualloc report {path.name}" in done.stderr
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert dump["devices"][0]["allocated_bytes"] == 100 * MIB
+
+
+def test_each_site_is_reported_once_and_its_repeats_are_counted(program, tmp_path):
+    done = program("job", TOO_MUCH, "weights=99999", TOO_MUCH, TOO_MUCH, env=DUMP_AT_EXIT)
+    assert done.stdout.count("no memory") == 4
+    assert done.stderr.count(HEADLINE) == len(list(tmp_path.glob("*-oom?.json"))) == 2
+    assert "2 more times" in done.stderr
+    assert only_dump(tmp_path, "*-exit.json")["failure"]["repeats"] == 2
+
+
+def test_report_never_is_silent_and_exit_reports_a_job_that_went_well(program, tmp_path):
+    assert program("job", TOO_MUCH, TOO_MUCH, conf="report:never").stderr == ""
+    assert program("job", "weights=100").stderr == ""
+    assert "in weights" in program("job", "weights=100", conf="report:exit").stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("env", "ranks"),
+    [
+        ({"RANK": 5, "LOCAL_RANK": 1, "SLURM_PROCID": 0, "SLURM_LOCALID": 0}, (5, 1)),
+        ({"SLURM_PROCID": 12, "SLURM_LOCALID": 4}, (12, 4)),
+        ({"OMPI_COMM_WORLD_RANK": 3, "OMPI_COMM_WORLD_LOCAL_RANK": 3, "SLURM_PROCID": 0}, (3, 3)),
+        ({"PMI_RANK": 7, "RANK": "-1"}, (7, None)),
+    ],
+)
+def test_the_innermost_launcher_gives_the_rank(program, tmp_path, env, ranks):
+    program("job", TOO_MUCH, env={**env, "CUALLOC_DIR": "not/yet/there"})
+    dump = only_dump(tmp_path, f"not/yet/there/*-rank{ranks[0]}-*-oom1.json")
+    assert (dump["rank"], dump["local_rank"]) == ranks
+
+
+def test_a_full_disk_costs_only_the_dump_and_the_trace(program, tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    done = program("job", TOO_MUCH, "cycle=9", conf="trace:True", preexec_fn=limit_files)
+    assert done.stdout == "no memory for scratch\n"
+    assert HEADLINE in done.stderr
+    assert "no dump was written" in done.stderr
+    assert "Full dump" not in done.stderr
+    assert not [path for path in tmp_path.iterdir() if path.suffix != ".trace"]
+
+
+def test_the_trace_of_a_killed_job_replays(start, cli, tmp_path):
+    steps = ["weights=100", "cycle=50", "wait"]
+    job = start(PROGRAMS / "job", *steps, sim=True, preload=True, conf="trace:True")
+    assert job.stdout.readline().startswith("waiting")
+    job.kill()
+    job.wait()
+    (trace,) = tmp_path.glob("*-gpu0.trace")
+    assert json.loads(cli("replay", trace, "--json").stdout)["peak_live_bytes"] == 104 * MIB
+
+
+@pytest.mark.parametrize("nvml", ["on", "container"])
+def test_this_process_is_not_its_own_neighbour(program, tmp_path, nvml):
+    neighbours = "70:viewer:50M,71:trainer:3G"
+    env = {"CUALLOC_SIM_NVML": nvml, "CUALLOC_SIM_NEIGHBOURS": neighbours}
+    program("job", "weights=1000", TOO_MUCH, env={**env, "CUALLOC_SIM_CONTEXT": "300M"})
+    device = only_dump(tmp_path)["devices"][0]
+    assert sorted(it["pid"] for it in device["neighbours"]) == [70, 71]
+    assert device["process_bytes"] == 1300 * MIB
+
+
+@hosted_by_python
+@pytest.mark.parametrize(("conf", "library"), [("", "libframework.so"), ("stack_depth:0", "")])
+def test_memory_outside_the_pool_is_shared_out_by_call_and_library(run, tmp_path, conf, library):
+    script = f"import ctypes; exit(ctypes.CDLL('{PROGRAMS}/libframework.so').framework_start())"
+    run(sys.executable, "-c", script, sim=True, preload=True, conf=conf, env=DUMP_AT_EXIT)
+    shares = only_dump(tmp_path)["devices"][0]["shares"]
+    assert {(it["via"], it["library"], it["bytes"] // MIB) for it in shares} == {
+        (via, library, size)
+        for via, size in [("async", 64), ("vmm", 256), ("managed", 8), ("array", 16)]
+    }
+
+
+@hosted_by_python
+def test_an_old_pytorch_is_watched_and_every_call_is_forwarded(run, tmp_path):
+    script = f"""
+from ctypes import *
+assert CDLL('{PROGRAMS}/libframework.so').framework_start() == 0
+segment = c_void_p()
+assert CDLL('libcuda.so.1').cuMemAlloc_v2(byref(segment), c_size_t({20 * MIB})) == 0
+print(CDLL('{PROGRAMS}/libc10.so').c10_play(segment, c_long({20 * MIB}), c_long({3 * MIB})))
+"""
+    done = run(sys.executable, "-c", script, sim=True, preload=True)
+    assert done.stdout == "3\n"
+    assert "3.00 MiB already allocated" in done.stderr
+    assert "20.00 MiB reserved in total by PyTorch" in done.stderr
