@@ -45,22 +45,28 @@ typedef struct cua_tensor {
 } cua_tensor;
 
 typedef struct {
-    cua_ledger ledger;
     cua_map tensors;
     cua_tensor *spare;
     cua_ranges segments;
     uint64_t pooled_bytes; /* of the segments, those that came from cualloc's pool */
-    uint64_t misses, retries, flushes;
+    uint64_t retries, flushes;
     bool shrunk;             /* since the last miss */
     uint64_t pool_driver_ns; /* what the pool's last miss took, until a tensor is charged for it */
 } cua_torch_books;
 
+typedef enum {
+    CUA_BLOCKS,  /* the pool's blocks and forwarded cuMemAlloc */
+    CUA_TENSORS, /* PyTorch's */
+    CUA_ASYNC,   /* stream-ordered allocations */
+    CUA_OTHERS,  /* every other record */
+    CUA_LEDGER_COUNT,
+} cua_ledger_name;
+
 /* All that is known of one GPU. The account's lock guards it. */
 typedef struct {
     cua_account account;
-    bool plain;        /* a block of the pool needs counting and nothing else */
-    cua_ledger blocks; /* the pool's blocks and forwarded cuMemAlloc */
-    cua_ledger others; /* every other record */
+    bool plain; /* a block of the pool needs counting and nothing else */
+    cua_ledger ledgers[CUA_LEDGER_COUNT];
     cua_torch_books torch;
 
     cua_map records[CUA_KEYS_COUNT];
@@ -70,7 +76,7 @@ typedef struct {
     bool pool_used;
     uint64_t pool_bytes, charged_bytes;
     uint64_t spilled_bytes, peak_spilled_bytes, peak_needed_bytes;
-    uint64_t misses;
+    uint64_t misses[CUA_LEDGER_COUNT]; /* requests that needed the driver */
     cua_counts counts;      /* but for requests, cache_hits and steps, which the ledgers have */
     uint64_t refused_bytes; /* of a refusal that the program may yet recover from, or 0 */
 
@@ -111,26 +117,27 @@ static inline bool cua_monitor_active(void)
 
 static inline bool cua_books_see_tensors(const cua_books *books)
 {
-    return books->torch.ledger.alloc_count > 0;
+    return books->ledgers[CUA_TENSORS].alloc_count > 0;
 }
 
-/* The ledger of the allocator that the program sees. */
-static inline cua_ledger *cua_books_leader(cua_books *books)
+/* The ledger of the allocator that the program mainly uses. Its blocks are laid out in segments and
+ * make the peak; all other memory is only shared out by library. */
+cua_ledger_name cua_books_leader(const cua_books *books);
+
+static inline cua_ledger_name cua_ledger_for(cua_via via)
 {
-    return cua_books_see_tensors(books) ? &books->torch.ledger : &books->blocks;
+    if (via == CUA_VIA_POOL || via == CUA_VIA_MALLOC)
+        return CUA_BLOCKS;
+    return via == CUA_VIA_PYTORCH ? CUA_TENSORS : via == CUA_VIA_ASYNC ? CUA_ASYNC : CUA_OTHERS;
 }
 
-static inline cua_ledger *cua_books_ledger(cua_books *books, cua_via via)
-{
-    if (via == CUA_VIA_PYTORCH)
-        return &books->torch.ledger;
-    return via == CUA_VIA_POOL || via == CUA_VIA_MALLOC ? &books->blocks : &books->others;
-}
+/* The same ledger, brought up to the present time for an event. */
+cua_ledger *cua_books_ledger_now(cua_books *books, cua_ledger_name name);
 
 /* Call after a change to anything that `plain` or the true peak depends on. */
 void cua_books_review(cua_books *books);
 
-void cua_books_totals(cua_books *books, cua_totals *totals);
+void cua_books_totals(const cua_books *books, cua_totals *totals);
 cua_record *cua_books_record(const cua_books *books, cua_via via, uint64_t key);
 
 /* Forgets PyTorch's segments that start in this range, which has gone back to where it came from.

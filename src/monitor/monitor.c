@@ -5,8 +5,8 @@
 #include "monitor/books.h"
 #include "monitor/files.h"
 #include "monitor/live.h"
-#include "monitor/process.h"
 #include "monitor/publish.h"
+#include "monitor/pytorch.h"
 #include "monitor/summary.h"
 #include "monitor/tracing.h"
 
@@ -53,9 +53,8 @@ void cua_monitor_abandon(void)
 
 static void destroy_books(cua_books *books)
 {
-    cua_ledger_destroy(&books->blocks);
-    cua_ledger_destroy(&books->others);
-    cua_ledger_destroy(&books->torch.ledger);
+    for (int name = 0; name < CUA_LEDGER_COUNT; name++)
+        cua_ledger_destroy(&books->ledgers[name]);
     free(books);
 }
 
@@ -64,15 +63,15 @@ static cua_books *create_books(int ordinal, const cua_card *card)
     cua_books *books = calloc(1, sizeof *books);
     if (!books)
         return NULL;
-    if (!cua_ledger_init(&books->blocks) || !cua_ledger_init(&books->others) ||
-        !cua_ledger_init(&books->torch.ledger)) {
-        destroy_books(books);
-        return NULL;
+    for (int name = 0; name < CUA_LEDGER_COUNT; name++) {
+        if (!cua_ledger_init(&books->ledgers[name])) {
+            destroy_books(books);
+            return NULL;
+        }
     }
     books->account.lock.rank = CUA_RANK_ACCOUNT;
     books->account.ordinal = ordinal;
     books->account.card = *card;
-    cua_ledger_tick(&books->blocks, cua_process_uptime_ns());
     cua_books_review(books);
     return books;
 }
@@ -83,6 +82,7 @@ cua_account *cua_account_open(int ordinal, const cua_card *card)
         return NULL;
     if (cua_monitor.books[ordinal])
         return cua_account_find(ordinal);
+    cua_pytorch_look();
     cua_books *books = create_books(ordinal, card), *none = NULL;
     if (!books)
         return NULL;
@@ -125,10 +125,8 @@ void cua_monitor_step(void)
     CUA_EACH_BOOKS(books)
     {
         cua_lock_take(&books->account.lock);
-        cua_ledger_tick(cua_books_leader(books), cua_process_uptime_ns());
-        cua_ledger_mark_step(&books->blocks);
-        cua_ledger_mark_step(&books->others);
-        cua_ledger_mark_step(&books->torch.ledger);
+        for (int name = 0; name < CUA_LEDGER_COUNT; name++)
+            cua_ledger_mark_step(cua_books_ledger_now(books, name));
         cua_tracing_step(books);
         cua_lock_drop(&books->account.lock);
     }

@@ -178,8 +178,8 @@ static uint64_t enter_failure(cua_books *books, const cua_refusal *refusal,
     books->counts.ooms++;
     books->refused_bytes = refusal->may_recover ? refusal->bytes : 0;
     cua_tracing_oom(books, refusal->via, requested_bytes);
-    const cua_ledger_site *site =
-        cua_ledger_find(cua_books_ledger(books, refusal->via), refusal->stack, refusal->via);
+    const cua_ledger_site *site = cua_ledger_find(&books->ledgers[cua_ledger_for(refusal->via)],
+                                                  refusal->stack, refusal->via);
     uint64_t usual = site && refusal->stack != CUA_STACK_NONE ? cua_ledger_usual_request(site) : 0;
     cua_lock_drop(&books->account.lock);
     /* To be compared with the size that was tried, which PyTorch gives as that of a segment. */

@@ -34,39 +34,78 @@ static CUA_THREAD_LOCAL struct {
     uint64_t segment_bytes; /* 0 for a page */
 } last_refusal;
 
+static atomic_bool loaded;
+
+void cua_pytorch_look(void)
+{
+    if (!loaded && cua_library_loaded(ALLOCATOR_LIBRARY))
+        loaded = true;
+}
+
 bool cua_monitor_pytorch_caches(void)
 {
-    static atomic_bool loaded;
-    if (!loaded)
-        loaded = cua_library_loaded(ALLOCATOR_LIBRARY);
+    cua_pytorch_look();
     /* Releases differ over other values; taking those for "on" only costs our own cache. */
     const char *off = loaded ? getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") : NULL;
     return loaded && !(off && !strcmp(off, "1"));
 }
 
-static void add_idle_setting(void *user, const char *key, const char *value, bool given)
+cua_receiver cua_pytorch_receiver(void)
 {
-    static const char *const pool_keys[] = {
-        "max_split_size_mb",     "max_non_split_rounding_mb",    "roundup_power2_divisions",
-        "large_segment_size_mb", "garbage_collection_threshold", "expandable_segments",
+    return loaded ? cua_stack_receiver() : 0;
+}
+
+typedef struct {
+    cua_text idle, for_pytorch;
+} setting_lists;
+
+static void add_pair(cua_text *pairs, const char *key, const char *value)
+{
+    cua_text_printf(pairs, "%s%s:%s", pairs->length ? "," : "", key, value);
+}
+
+static void sort_setting(void *user, const char *key, const char *value, bool given)
+{
+    static const struct {
+        const char *key;
+        bool pytorch_has_it;
+    } pool_settings[] = {
+        {"max_split_size_mb", true},
+        {"max_non_split_rounding_mb", true},
+        {"roundup_power2_divisions", true},
+        {"large_segment_size_mb", true},
+        {"garbage_collection_threshold", true},
+        {"expandable_segments", true},
+        {"release_after_ms", false},
+        {"sync_on_free", false},
+        {"fill", false},
     };
-    cua_text *pairs = user;
-    for (size_t i = 0; given && i < CUA_COUNT(pool_keys); i++) {
-        if (!strcmp(key, pool_keys[i]))
-            cua_text_printf(pairs, "%s%s:%s", pairs->length ? "," : "", key, value);
+    setting_lists *lists = user;
+    if (!given || !strcmp(value, "auto") || !strcmp(value, "off"))
+        return;
+    for (size_t i = 0; i < CUA_COUNT(pool_settings); i++) {
+        if (strcmp(key, pool_settings[i].key) != 0)
+            continue;
+        add_pair(&lists->idle, key, value);
+        if (pool_settings[i].pytorch_has_it)
+            add_pair(&lists->for_pytorch, key, value);
     }
 }
 
 static CUA_COLD void note_idle_settings(void)
 {
-    cua_text pairs = {0};
+    setting_lists lists = {0};
     if (cua_monitor.config.cache != CUA_CACHE_ALWAYS)
-        cua_config_each(&cua_monitor.config, add_idle_setting, &pairs);
-    if (pairs.length)
-        CUA_LOG_ONCE("PyTorch's own cache serves its tensors, so the pool settings in CUALLOC_CONF "
-                     "have no effect on them. Use %s=%s",
-                     cua_process_pytorch_variable(), cua_text_string(&pairs));
-    cua_text_destroy(&pairs);
+        cua_config_each(&cua_monitor.config, sort_setting, &lists);
+    bool portable = lists.for_pytorch.length;
+    if (lists.idle.length)
+        CUA_LOG_ONCE("%s in CUALLOC_CONF has no effect on tensors, which PyTorch's own cache "
+                     "serves. %s %s%s%s",
+                     cua_text_string(&lists.idle), portable ? "Use" : "Its settings go in",
+                     cua_process_pytorch_variable(), portable ? "=" : ".",
+                     cua_text_string(&lists.for_pytorch));
+    cua_text_destroy(&lists.idle);
+    cua_text_destroy(&lists.for_pytorch);
 }
 
 void cua_books_drop_segments(cua_books *books, uint64_t addr, uint64_t bytes)
@@ -76,8 +115,7 @@ void cua_books_drop_segments(cua_books *books, uint64_t addr, uint64_t bytes)
          (range = cua_ranges_from(&torch->segments, addr)) && range->base - addr < bytes;) {
         cua_torch_segment *segment = CUA_CONTAINER(range, cua_torch_segment, range);
         cua_ranges_remove(&torch->segments, range);
-        cua_ledger_tick(&torch->ledger, cua_process_uptime_ns());
-        cua_ledger_resize(&torch->ledger, -(int64_t)range->bytes);
+        cua_ledger_resize(cua_books_ledger_now(books, CUA_TENSORS), -(int64_t)range->bytes);
         torch->shrunk = true;
         if (segment->via == CUA_VIA_POOL)
             torch->pooled_bytes -= range->bytes;
@@ -93,7 +131,7 @@ static bool add_segment(cua_books *books, cua_via via, uint64_t addr, uint64_t b
     cua_books_drop_segments(books, addr, bytes);
     *segment = (cua_torch_segment){{.base = addr, .bytes = bytes}, via};
     cua_ranges_insert(&books->torch.segments, &segment->range);
-    cua_ledger_resize(&books->torch.ledger, (int64_t)bytes);
+    cua_ledger_resize(&books->ledgers[CUA_TENSORS], (int64_t)bytes);
     if (via == CUA_VIA_POOL)
         books->torch.pooled_bytes += bytes;
     return true;
@@ -145,7 +183,8 @@ static void remove_tensor(cua_books *books, uint64_t addr)
     cua_tensor *tensor = cua_map_take(&torch->tensors, addr);
     if (!tensor)
         return;
-    cua_ledger_remove(&torch->ledger, &tensor->holding, tensor->bytes, tensor->bytes);
+    cua_ledger_remove(cua_books_ledger_now(books, CUA_TENSORS), &tensor->holding, tensor->bytes,
+                      tensor->bytes);
     cua_tracing_free(books, CUA_VIA_PYTORCH, addr);
     tensor->next_spare = torch->spare;
     torch->spare = tensor;
@@ -164,7 +203,7 @@ static cua_tensor *add_tensor(cua_books *books, uint64_t addr, const cua_ledger_
     *tensor = (cua_tensor){.addr = addr, .bytes = request->bytes};
 
     bool first = !cua_books_see_tensors(books);
-    cua_ledger_add(&torch->ledger, &tensor->holding, request);
+    cua_ledger_add(cua_books_ledger_now(books, CUA_TENSORS), &tensor->holding, request);
     if (first) {
         cua_books_review(books);
         cua_tracing_restart(books);
@@ -184,26 +223,25 @@ static cua_ledger_request describe_tensor(uint64_t bytes)
     return request;
 }
 
-static void count_miss(cua_torch_books *torch)
+static void count_miss(cua_books *books)
 {
-    torch->misses++;
-    torch->flushes += torch->shrunk;
-    torch->shrunk = false;
+    books->misses[CUA_TENSORS]++;
+    books->torch.flushes += books->torch.shrunk;
+    books->torch.shrunk = false;
 }
 
 static void tensor_made(cua_books *books, uint64_t addr, uint64_t bytes, uint64_t reserved_bytes)
 {
-    cua_torch_books *torch = &books->torch;
+    cua_ledger *ledger = &books->ledgers[CUA_TENSORS];
     cua_ledger_request request = describe_tensor(bytes);
     cua_lock_take(&books->account.lock);
-    cua_ledger_tick(&torch->ledger, cua_process_uptime_ns());
     const cua_tensor *tensor = add_tensor(books, addr, &request);
-    uint64_t known_bytes = torch->ledger.reserved_bytes;
+    uint64_t known_bytes = ledger->reserved_bytes;
     if (tensor && reserved_bytes > known_bytes) {
         uint64_t driver_ns = adopt(books, tensor, reserved_bytes - known_bytes);
-        cua_ledger_charge(&torch->ledger, &tensor->holding, driver_ns);
-        if (torch->ledger.reserved_bytes > known_bytes)
-            count_miss(torch);
+        cua_ledger_charge(ledger, &tensor->holding, driver_ns);
+        if (ledger->reserved_bytes > known_bytes)
+            count_miss(books);
     }
     cua_lock_drop(&books->account.lock);
     last_refusal.refused = false;
@@ -212,7 +250,6 @@ static void tensor_made(cua_books *books, uint64_t addr, uint64_t bytes, uint64_
 static void tensor_freed(cua_books *books, uint64_t addr)
 {
     cua_lock_take(&books->account.lock);
-    cua_ledger_tick(&books->torch.ledger, cua_process_uptime_ns());
     remove_tensor(books, addr);
     cua_lock_drop(&books->account.lock);
 }

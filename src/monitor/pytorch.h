@@ -18,6 +18,13 @@ void cua_pytorch_out_of_memory(int ordinal, uint64_t bytes);
  * and asks again, and calls the function above if it fails for good. */
 bool cua_pytorch_will_retry(cua_account *account, const cua_refusal *refusal);
 
+/* Notices that PyTorch has been loaded. It takes the loader's lock. */
+void cua_pytorch_look(void);
+
+/* The ledger's receiver for the stack that this thread has just captured. Only PyTorch has modules;
+ * they tell steps from layers also when its cache is off. Any lock may be held. */
+cua_receiver cua_pytorch_receiver(void);
+
 #define CUA_PYTORCH_SMALL_SEGMENT_BYTES (UINT64_C(2) << 20)
 
 /* The size of segment that PyTorch asks for when no cached block fits a request. */

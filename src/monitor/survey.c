@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "monitor/process.h"
 #include "monitor/pytorch.h"
 
 enum {
@@ -19,7 +18,7 @@ static void copy_totals(cua_survey *survey)
     device->allocator = totals.allocator;
     device->peak_allocated_bytes = totals.peak_allocated_bytes;
     device->peak_reserved_bytes = totals.peak_reserved_bytes;
-    device->peak_time_ns = cua_books_leader(survey->books)->peak_time_ns;
+    device->peak_time_ns = survey->books->ledgers[survey->leader].peak_time_ns;
     device->spilled_bytes = survey->books->spilled_bytes;
     device->peak_spilled_bytes = totals.peak_spilled_bytes;
     device->peak_needed_bytes = totals.peak_needed_bytes;
@@ -76,12 +75,12 @@ static cua_site copy_site(const cua_ledger *ledger, const cua_ledger_site *site)
     };
 }
 
-/* Returns the index of the first. */
-static uint32_t copy_sites(cua_survey *survey, const cua_ledger *ledger)
+static void copy_sites(cua_survey *survey, cua_ledger_name name)
 {
+    const cua_ledger *ledger = &survey->books->ledgers[name];
     cua_snapshot_device *device = survey->device;
-    bool leads = ledger == cua_books_leader(survey->books);
-    uint32_t first = (uint32_t)device->site_count;
+    bool leads = name == survey->leader;
+    uint32_t first = survey->first_site[name] = (uint32_t)device->site_count;
     for (uint32_t i = 0; i < ledger->site_count; i++) {
         const cua_ledger_site *site = &ledger->sites[i];
         cua_site *copy = &device->sites[first + i];
@@ -93,7 +92,6 @@ static uint32_t copy_sites(cua_survey *survey, const cua_ledger *ledger)
         survey->notes[first + i] = (cua_site_note){.stack = site->stack, .leads = leads};
     }
     device->site_count += ledger->site_count;
-    return first;
 }
 
 static void add_segment(cua_survey *survey, const cua_snapshot_segment *segment)
@@ -129,7 +127,7 @@ static void discount(cua_site *site, uint64_t bytes, uint64_t requested_bytes)
 void cua_survey_segment(cua_survey *survey, uint64_t addr, uint64_t bytes, uint64_t page_bytes,
                         bool small)
 {
-    if (!cua_books_see_tensors(survey->books))
+    if (survey->leader == CUA_BLOCKS)
         add_segment(survey, &(cua_snapshot_segment){.addr = addr,
                                                     .bytes = bytes,
                                                     .page_bytes = page_bytes,
@@ -141,8 +139,8 @@ void cua_survey_block(cua_survey *survey, uint64_t addr, uint64_t bytes, uint64_
                       const cua_holding *holding)
 {
     bool sited = holding && holding->site != CUA_UNSITED;
-    uint32_t site = sited ? survey->first_block_site + holding->site : CUA_NO_SITE;
-    if (!cua_books_see_tensors(survey->books)) {
+    uint32_t site = sited ? survey->first_site[CUA_BLOCKS] + holding->site : CUA_NO_SITE;
+    if (survey->leader == CUA_BLOCKS) {
         add_block(survey, &(cua_snapshot_block){.addr = addr,
                                                 .bytes = bytes,
                                                 .requested_bytes = requested_bytes,
@@ -160,15 +158,14 @@ void cua_survey_block(cua_survey *survey, uint64_t addr, uint64_t bytes, uint64_
 static void copy_record(cua_survey *survey, const cua_record *record)
 {
     const cua_watched *watched = &record->watched;
-    bool forwarded = watched->via == CUA_VIA_MALLOC;
-    uint32_t site =
-        (forwarded ? survey->first_block_site : survey->first_other_site) + record->holding.site;
+    cua_ledger_name name = cua_ledger_for(watched->via);
+    uint32_t site = survey->first_site[name] + record->holding.site;
     if (record->lent_to_pytorch) {
         discount(&survey->device->sites[site], watched->bytes, watched->requested_bytes);
-    } else if (forwarded && !cua_books_see_tensors(survey->books)) {
+    } else if (name == survey->leader) {
         add_segment(survey, &(cua_snapshot_segment){.addr = watched->key,
                                                     .bytes = watched->bytes,
-                                                    .via = watched->via});
+                                                    .via = CUA_VIA_MALLOC});
         add_block(survey, &(cua_snapshot_block){.addr = watched->key,
                                                 .bytes = watched->bytes,
                                                 .requested_bytes = watched->requested_bytes,
@@ -204,32 +201,32 @@ static void copy_tensors(cua_survey *survey)
         copy_torch_segment(survey, CUA_CONTAINER(range, cua_torch_segment, range));
     size_t cursor = 0;
     for (const cua_tensor *tensor; (tensor = cua_map_next(&torch->tensors, &cursor));)
-        add_block(survey,
-                  &(cua_snapshot_block){.addr = tensor->addr,
-                                        .bytes = tensor->bytes,
-                                        .requested_bytes = tensor->bytes,
-                                        .site = survey->first_tensor_site + tensor->holding.site});
-    survey->idle_pool_bytes = cua_less(survey->books->pool_bytes, torch->pooled_bytes);
+        add_block(survey, &(cua_snapshot_block){.addr = tensor->addr,
+                                                .bytes = tensor->bytes,
+                                                .requested_bytes = tensor->bytes,
+                                                .site = survey->first_site[CUA_TENSORS] +
+                                                        tensor->holding.site});
 }
 
 static void copy_books(cua_survey *survey)
 {
     cua_books *books = survey->books;
-    size_t sites = (size_t)books->blocks.site_count + books->others.site_count +
-                   books->torch.ledger.site_count;
+    size_t sites = 0;
+    for (int name = 0; name < CUA_LEDGER_COUNT; name++)
+        sites += books->ledgers[name].site_count;
     survey->device->sites = cua_arena_alloc(survey->arena, sites, sizeof(cua_site));
     survey->notes = cua_arena_alloc(survey->scratch, sites, sizeof(cua_site_note));
     if (!survey->device->sites || !survey->notes)
         return;
-    cua_ledger_tick(cua_books_leader(books), cua_process_uptime_ns());
+    survey->leader = cua_books_leader(books);
+    copy_samples(survey, cua_books_ledger_now(books, survey->leader));
     copy_totals(survey);
-    copy_samples(survey, cua_books_leader(books));
-    survey->first_tensor_site = copy_sites(survey, &books->torch.ledger);
-    survey->first_block_site = copy_sites(survey, &books->blocks);
-    survey->first_other_site = copy_sites(survey, &books->others);
+    for (int name = 0; name < CUA_LEDGER_COUNT; name++)
+        copy_sites(survey, name);
 
-    if (cua_books_see_tensors(books))
-        copy_tensors(survey);
+    copy_tensors(survey);
+    if (survey->leader != CUA_BLOCKS)
+        survey->idle_pool_bytes = cua_less(books->pool_bytes, books->torch.pooled_bytes);
     if (cua_monitor.source.survey)
         cua_monitor.source.survey(&books->account, survey);
     for (int keys = 0; keys < CUA_KEYS_COUNT; keys++) {

@@ -17,11 +17,12 @@ struct cua_survey {
     cua_arena *arena, *scratch; /* the snapshot's, and one that is freed sooner */
 
     cua_site_note *notes; /* one for each of the device's sites */
-    uint32_t first_block_site, first_other_site, first_tensor_site; /* where each ledger's begin */
-    cua_snapshot_block *blocks;                                     /* of all segments */
+    cua_ledger_name leader;
+    uint32_t first_site[CUA_LEDGER_COUNT]; /* where each ledger's begin */
+    cua_snapshot_block *blocks;            /* of all segments */
     size_t block_count;
 
-    uint64_t unsited_pool_bytes, idle_pool_bytes; /* beside PyTorch, where the pool is a share */
+    uint64_t unsited_pool_bytes, idle_pool_bytes; /* where the pool does not lead */
 };
 
 /* Fills in the device's totals, samples, sites, segments and blocks. Takes the account's lock. */

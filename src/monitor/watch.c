@@ -3,8 +3,8 @@
 
 #include "base/units.h"
 #include "monitor/books.h"
-#include "monitor/process.h"
 #include "monitor/publish.h"
+#include "monitor/pytorch.h"
 #include "monitor/tracing.h"
 
 /* The ticket for memory that could not be recorded. No record has it. */
@@ -42,8 +42,7 @@ cua_record *cua_books_record(const cua_books *books, cua_via via, uint64_t key)
 static void count(cua_books *books, const cua_watched *watched, int sign, uint64_t driver_ns)
 {
     int64_t bytes = sign * (int64_t)watched->bytes;
-    if (watched->via == CUA_VIA_MALLOC)
-        cua_ledger_resize(&books->blocks, bytes);
+    cua_ledger_resize(&books->ledgers[cua_ledger_for(watched->via)], bytes);
     if (watched->via == CUA_VIA_SPILL)
         books->spilled_bytes += (uint64_t)bytes;
     if (vias[watched->via].charged)
@@ -59,8 +58,7 @@ static void count(cua_books *books, const cua_watched *watched, int sign, uint64
 static void end_record(cua_books *books, cua_record *record, uint64_t driver_ns)
 {
     const cua_watched *watched = &record->watched;
-    cua_ledger *ledger = cua_books_ledger(books, watched->via);
-    cua_ledger_tick(ledger, cua_process_uptime_ns());
+    cua_ledger *ledger = cua_books_ledger_now(books, cua_ledger_for(watched->via));
     cua_ledger_charge(ledger, &record->holding, driver_ns);
     cua_ledger_remove(ledger, &record->holding, watched->bytes, watched->requested_bytes);
     count(books, watched, -1, driver_ns);
@@ -87,14 +85,14 @@ static uint64_t begin_record(cua_books *books, const cua_watched *watched)
     if (!watched->requested_bytes || watched->requested_bytes > watched->bytes)
         record->watched.requested_bytes = watched->bytes;
 
-    cua_ledger *ledger = cua_books_ledger(books, watched->via);
+    cua_ledger *ledger = cua_books_ledger_now(books, cua_ledger_for(watched->via));
     cua_ledger_request request = {watched->stack, watched->via,
-                                  vias[watched->via].driver_call ? 0 : CUA_NO_PACE, watched->bytes,
-                                  record->watched.requested_bytes};
-    cua_ledger_tick(ledger, cua_process_uptime_ns());
+                                  vias[watched->via].driver_call ? cua_pytorch_receiver()
+                                                                 : CUA_NO_PACE,
+                                  watched->bytes, record->watched.requested_bytes};
     cua_ledger_add(ledger, &record->holding, &request);
     cua_ledger_charge(ledger, &record->holding, watched->driver_ns);
-    books->misses += ledger == &books->blocks;
+    books->misses[cua_ledger_for(watched->via)]++;
     count(books, watched, 1, watched->driver_ns);
     cua_tracing_alloc(books, watched->via, watched->key, request.requested_bytes);
     return ticket;

@@ -47,5 +47,7 @@ def test_pytorchs_viewer_reads_our_pickle_and_we_read_its_own(cli, run, torch_py
 def test_the_summary_folds_torchruns_ranks(cli, torch_python, tmp_path):
     (tmp_path / "job.py").write_text(SCRIPT)
     torchrun = [torch_python, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    result = cli("run", "--sim=1G", "--", *torchrun, "--local-addr=127.0.0.1", "job.py", **SANITIZED)
+    result = cli(
+        "run", "--sim=1G", "--", *torchrun, "--local-addr=127.0.0.1", "job.py", **SANITIZED
+    )
     assert re.search(r"summary of 2 processes.*\n +highest peak +200\..*rank 1", result.stderr)

@@ -54,8 +54,17 @@ def test_evaluation_that_keeps_its_outputs_is_a_leak_at_any_batch_size(job, rows
     assert "no_grad" in done.text
 
 
-def test_a_first_forward_pass_that_does_not_fit_is_no_leak(job):
-    done = job("deep", card="2G", status=1)
+@pytest.mark.parametrize(
+    "env",
+    [
+        {},
+        {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1},
+        {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+    ],
+    ids=["cached", "uncached", "async"],
+)
+def test_a_first_forward_pass_that_does_not_fit_is_no_leak(job, env):
+    done = job("deep", card="2G", env=env, status=1)
     assert "Cause (full)" in done.text
     assert done.line("forward") in section(done, "Holding the most").splitlines()[0]
 

@@ -145,6 +145,21 @@ static void every_way_of_getting_memory_is_counted_once(void **state)
     assert_int_equal(look_at(gpu)->peak_allocated_bytes, 104 * CUA_MIB);
 }
 
+static void a_program_that_mainly_allocates_in_stream_order_gets_its_peak(void **state)
+{
+    (void)state;
+    cua_account *gpu = new_gpu();
+    lend_from_pool(gpu, 2 * CUA_MIB, CUA_MIB);
+    uint64_t ticket = 0;
+    for (uint64_t i = 1; i <= 3; i++)
+        ticket = watch(gpu, CUA_VIA_ASYNC, 12 * BASE + i * CUA_GIB, 100 * CUA_MIB);
+    cua_watch_end(CUA_VIA_MALLOC, 12 * BASE + 3 * CUA_GIB, ticket, 0);
+    const cua_snapshot_device *device = look_at(gpu);
+    assert_int_equal(device->allocated_bytes, 200 * CUA_MIB);
+    assert_int_equal(device->peak_allocated_bytes, 300 * CUA_MIB);
+    assert_int_equal(device->counts.cache_hits, 0);
+}
+
 static void a_late_end_spares_the_record_that_took_the_address(void **state)
 {
     (void)state;
@@ -310,6 +325,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_way_of_getting_memory_is_counted_once),
+        cmocka_unit_test(a_program_that_mainly_allocates_in_stream_order_gets_its_peak),
         cmocka_unit_test(a_late_end_spares_the_record_that_took_the_address),
         cmocka_unit_test(a_handle_lasts_until_it_is_both_released_and_unmapped),
         cmocka_unit_test(tensors_stand_for_a_forwarded_segment),
