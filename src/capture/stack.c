@@ -147,12 +147,12 @@ __attribute__((always_inline)) static inline cua_stack_id capture(unsigned depth
     return CUA_LIKELY(known) ? known : capture_native(&head, depth, reach);
 }
 
-cua_stack_id cua_stack_capture(unsigned depth)
+__attribute__((noinline)) cua_stack_id cua_stack_capture(unsigned depth)
 {
     return capture(depth, false);
 }
 
-cua_stack_id cua_stack_capture_tensor(unsigned depth)
+__attribute__((noinline)) cua_stack_id cua_stack_capture_tensor(unsigned depth)
 {
     return capture(depth, true);
 }

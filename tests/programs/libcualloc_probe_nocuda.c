@@ -1,4 +1,5 @@
-/* The capture layer and NVML alone, for tests that need no GPU. Its name keeps its own frames out of stacks. */
+/* The capture layer and NVML alone, for tests that need no GPU. Its name keeps its own frames out
+ * of stacks. */
 #include "base/json.h"
 #include "capture/stack.h"
 #include "driver/nvml.h"

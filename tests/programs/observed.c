@@ -1,5 +1,6 @@
-/* observed SCENE: uses memory in the ways that the CUPTI module must follow. It leaves its memory held,
- * for the dump at exit, and fails if the simulator refused a CUDA call made inside a callback. */
+/* observed SCENE: uses memory in the ways that the CUPTI module must follow. It leaves its memory
+ * held, for the dump at exit, and fails if the simulator refused a CUDA call made inside a
+ * callback. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <cupti.h>
@@ -72,7 +73,8 @@ SITE CUarray hold_array(void)
 /* The mapping alone keeps the memory. */
 SITE CUdeviceptr hold_pages(size_t bytes)
 {
-    CUmemAllocationProp where = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemAllocationProp where = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
     CUmemGenericAllocationHandle handle;
     CUdeviceptr addr;
     CHECK(cuMemCreate(&handle, bytes, &where, 0));
@@ -193,7 +195,8 @@ static void forks(void)
 static void profile_first(void)
 {
     CUpti_SubscriberHandle subscriber;
-    __typeof__(cuptiSubscribe) *subscribe = dlsym(dlopen("libcupti.so", RTLD_NOW), "cuptiSubscribe");
+    __typeof__(cuptiSubscribe) *subscribe =
+        dlsym(dlopen("libcupti.so", RTLD_NOW), "cuptiSubscribe");
     CHECK(subscribe(&subscriber, NULL, NULL));
 }
 

@@ -36,7 +36,7 @@ static size_t record_bytes(CUpti_ActivityKind kind)
 
 static void hand_over(void)
 {
-    if (buffer)
+    if (buffer && complete_buffer)
         complete_buffer(NULL, 0, buffer, buffer_bytes, used_bytes);
     buffer = NULL;
     buffer_bytes = used_bytes = 0;
