@@ -178,7 +178,10 @@ while (($#)); do
     case $1 in
     -h | --help) usage && exit ;;
     --rehearse) rehearsal=true ;;
-    --out) out=${2:-} && shift && [[ $out ]] || die "--out needs a folder" ;;
+    --out)
+        out=${2:-} && shift
+        [[ $out ]] || die "--out needs a folder"
+        ;;
     *) die "unknown option '$1'; see tools/gpu-check.sh --help" ;;
     esac
     shift

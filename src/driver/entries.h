@@ -4,8 +4,8 @@
  * exported symbol has one ABI for good. Types that CUDA 12.0's headers lack are written as void *.
  *
  * A caught function's row is X(symbol, name, version, flags, parameters, arguments), where name,
- * version and flags are what cuGetProcAddress takes to return that symbol. Rows of one name stand in
- * rising order of version. */
+ * version and flags are what cuGetProcAddress takes to return that symbol. Rows of one name stand
+ * in rising order of version. */
 #pragma once
 
 #include <cuda.h>
@@ -182,6 +182,7 @@
 
 /* Called but not caught: X(symbol, parameters). */
 #define CUA_CALLS(X) \
+    X(DriverGetVersion, (int *)) \
     X(DeviceGetAttribute, (int *, CUdevice_attribute, CUdevice)) \
     X(DeviceGetName, (char *, int, CUdevice)) \
     X(DeviceGetUuid, (CUuuid *, CUdevice)) \

@@ -5,6 +5,11 @@
 #include "base/library.h"
 #include "base/lock.h"
 
+enum {
+    CONTEXT_IDS_SINCE = 12000,
+    CONTEXT_EVENTS_SINCE = 12050
+};
+
 cua_libcuda_functions cua_libcuda;
 
 static atomic_bool bound;
@@ -23,12 +28,20 @@ static void *find(void *library, const char *symbol)
 
 static cua_libcuda_functions find_all(void *library)
 {
-    return (cua_libcuda_functions){
+    cua_libcuda_functions found = {
 #define X(symbol, ...) .symbol = find(library, "cu" #symbol),
         CUA_HOOKS(X) CUA_CALLS(X)
 #undef X
             .simulated = cua_library_find(library, "cualloc_sim_present") != NULL,
     };
+    /* A driver may export a function that it only refuses. These two choose whole code paths. */
+    int version = 0;
+    found.DriverGetVersion(&version);
+    if (version && version < CONTEXT_IDS_SINCE)
+        found.CtxGetId = (void *)cua_libcuda_missing;
+    if (version && version < CONTEXT_EVENTS_SINCE)
+        found.CtxRecordEvent = (void *)cua_libcuda_missing;
+    return found;
 }
 
 bool cua_libcuda_bind(void)

@@ -95,7 +95,8 @@ static CUresult from_driver(cua_context *context, request *call, CUdeviceptr *ad
 static CUresult from_device(cua_context *context, request *call, CUdeviceptr *addr)
 {
     /* During a capture only the driver knows whether this thread may allocate. */
-    if (!cua_company_review() || cua_process_capturing() || !context->poolable)
+    if (!cua_company_review() || cua_process_capturing() || !context->poolable ||
+        cua_attempt_is_hopeless(context->gpu, call->asked.bytes))
         return from_driver(context, call, addr);
 
     cua_status status = from_pool(context, &call->asked, addr);

@@ -53,6 +53,7 @@ bool cua_attempt_next(cua_attempt *attempt)
         attempt->driver_ns += cua_now_ns() - attempt->start_ns;
     while (!attempt->tries ||
            (attempt->result == CUDA_ERROR_OUT_OF_MEMORY && attempt->tries <= CUA_MAX_RETRIES &&
+            !cua_attempt_is_hopeless(attempt->gpu, attempt->request.bytes) &&
             cua_gpu_make_room(attempt->gpu, &attempt->releases_seen))) {
         attempt->tries++;
         if (admit(attempt)) {

@@ -25,6 +25,12 @@ cua_attempt cua_attempt_on(cua_gpu *gpu, cua_via via, const char *call, uint64_t
 cua_attempt cua_attempt_in(const cua_context *context, cua_via via, const char *call,
                            uint64_t bytes);
 
+/* Whether no trim could make room. A trim waits for the device, so it is not tried in vain. */
+static inline bool cua_attempt_is_hopeless(const cua_gpu *gpu, uint64_t bytes)
+{
+    return bytes != CUA_UNKNOWN && bytes > gpu->account->card.total_bytes;
+}
+
 /* Whether to make the call, or to make it again. */
 bool cua_attempt_next(cua_attempt *attempt);
 

@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "runtime/fence.h"
+#include "runtime/leftover.h"
 #include "runtime/paging.h"
 
 cua_status cua_backing_status(CUresult result)
@@ -28,24 +29,23 @@ void cua_backing_shrank(cua_context *context, uint64_t bytes, uint64_t driver_ns
     cua_account_resize(context->account, -(int64_t)bytes, driver_ns);
 }
 
-/* Allocates if *addr is 0, else frees. The caller holds the lock before and after. */
-static CUresult call_unlocked(cua_context *context, CUdeviceptr *addr, uint64_t bytes)
+/* Lets go of the lock and pins the context. Returns false, with the lock, if the context is dead.
+ */
+static bool leave_for_driver(cua_context *context)
 {
-    CUresult result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
     if (context->dead)
-        return result;
+        return false;
     cua_context_unlock(context);
-    if (cua_scope_pin(context)) {
-        cua_scope scope;
-        result = cua_scope_open(&scope, context->handle);
-        if (result == CUDA_SUCCESS) {
-            result = *addr ? cua_libcuda.MemFree_v2(*addr) : cua_libcuda.MemAlloc_v2(addr, bytes);
-            cua_scope_close(&scope);
-        }
-        cua_scope_unpin(context);
-    }
+    if (cua_scope_pin(context))
+        return true;
     cua_lock_take(&context->account->lock);
-    return result;
+    return false;
+}
+
+static void return_from_driver(cua_context *context)
+{
+    cua_scope_unpin(context);
+    cua_lock_take(&context->account->lock);
 }
 
 static cua_status alloc_segment(cua_device *device, uint64_t bytes, uint64_t *addr)
@@ -54,8 +54,17 @@ static cua_status alloc_segment(cua_device *device, uint64_t bytes, uint64_t *ad
     if (!cua_gpu_promise(context->gpu, bytes))
         return CUA_OVER_CAP;
     CUdeviceptr base = 0;
+    CUresult result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
     uint64_t start_ns = cua_now_ns();
-    CUresult result = call_unlocked(context, &base, bytes);
+    if (leave_for_driver(context)) {
+        cua_scope scope;
+        result = cua_scope_open(&scope, context->handle);
+        if (result == CUDA_SUCCESS) {
+            result = cua_libcuda.MemAlloc_v2(&base, bytes);
+            cua_scope_close(&scope);
+        }
+        return_from_driver(context);
+    }
     context->gpu->promised_bytes -= bytes;
     if (result == CUDA_SUCCESS) {
         cua_backing_grew(context, bytes, cua_now_ns() - start_ns);
@@ -67,12 +76,12 @@ static cua_status alloc_segment(cua_device *device, uint64_t bytes, uint64_t *ad
 static void release_segment(cua_device *device, uint64_t addr, uint64_t bytes)
 {
     cua_context *context = cua_backing_context(device);
-    CUdeviceptr base = addr;
     uint64_t start_ns = cua_now_ns();
     context->gpu->releasing++;
-    /* Nobody else knows this address, so a passing failure would lose the memory for good. */
-    if (call_unlocked(context, &base, bytes) != CUDA_SUCCESS)
-        call_unlocked(context, &base, bytes);
+    if (leave_for_driver(context)) {
+        cua_leftover_release(CUA_LEFTOVER_SEGMENT, context, addr);
+        return_from_driver(context);
+    }
     context->gpu->releasing--;
     cua_backing_shrank(context, bytes, cua_now_ns() - start_ns);
 }

@@ -22,7 +22,7 @@ typedef struct __attribute__((may_alias)) {
     };
     uint64_t buffer_id;
     uint8_t status;
-    bool exported; /* the driver's own IPC handle names it, so it is not to be recycled */
+    bool exported; /* another process may have it open, so it is not simply recycled */
     bool sync_memops;
 } cua_block_state;
 

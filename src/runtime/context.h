@@ -29,7 +29,7 @@ struct cua_context {
     CUdevice ordinal;
     cua_gpu *gpu;
     cua_account *account;
-    bool primary;
+    atomic_bool primary;
     bool poolable; /* the pool's alignment satisfies this device */
 
     cua_accessor *_Atomic accessors;

@@ -3,6 +3,10 @@
 #include <stdlib.h>
 
 #include "base/units.h"
+#include "runtime/leftover.h"
+
+/* The driver packs smaller allocations together, and may free one of those without waiting. */
+#define SCRATCH_BYTES (2 * CUA_MIB)
 
 /* Even an idle GPU takes some microseconds to signal an event. */
 #define QUIET_PATIENCE_NS UINT64_C(100000)
@@ -39,6 +43,17 @@ CUA_NOINLINE CUresult cua_fence_wait(cua_context *context)
         if (peer->enabled && wait_for_one(peer->context) != CUDA_SUCCESS)
             result = CUA_FENCE_PUT_OFF;
     return result;
+}
+
+void cua_fence_wait_as_driver(cua_context *context)
+{
+    cua_scope scope;
+    CUdeviceptr scratch;
+    if (cua_scope_open(&scope, context->handle) != CUDA_SUCCESS)
+        return;
+    if (cua_libcuda.MemAlloc_v2(&scratch, SCRATCH_BYTES) == CUDA_SUCCESS)
+        cua_leftover_release(CUA_LEFTOVER_SEGMENT, context, scratch);
+    cua_scope_close(&scope);
 }
 
 /* Records an event on `stream` or, if that is NULL, on the whole context, which is pinned. */

@@ -20,6 +20,10 @@ static inline CUresult cua_fence_wait_current(cua_context *context)
     return result;
 }
 
+/* Blocks for as long as the driver's own free would, which a capture allows. Programs use a free as
+ * a barrier, but the driver does not promise one, so this makes no block safe to reuse. */
+void cua_fence_wait_as_driver(cua_context *context);
+
 /* Whether the work is done: after waiting for it, or as it stands, by `need`. The caller is
  * visiting the context, whose lock is let go meanwhile. */
 bool cua_fence_reach(cua_context *context, cua_release_need need);

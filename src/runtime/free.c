@@ -65,13 +65,33 @@ CUA_NOINLINE static CUresult put_off(cua_context *context, cua_block *block, cua
     return CUDA_SUCCESS;
 }
 
+/* No wait of ours is allowed now, but the driver's free is, or the program could not have called
+ * it. So a block that is a whole allocation goes back as it would have without us. */
+CUA_COLD static CUresult free_during_capture(cua_context *context, cua_block *block)
+{
+    cua_extent extent;
+    if (!cua_context_visit(context))
+        return CUDA_SUCCESS;
+    cua_pool_locate(context->pool, block->addr, &block, &extent);
+    bool whole = cua_extent_is_whole(&extent);
+    if (whole) {
+        cua_block_reclaim(context, block);
+        cua_pool_discard(context->pool, block);
+    } else {
+        cua_pending_add(context, block, NULL);
+    }
+    cua_context_end_visit(context);
+    if (!whole && cua_process.config.sync_on_free == CUA_SYNC_DEVICE)
+        cua_fence_wait_as_driver(context);
+    cua_timer_wake();
+    return CUDA_SUCCESS;
+}
+
 /* The program's free has just waited, so this is the time for whatever else may wait. The caller
  * holds the lock, which this drops. */
-CUA_COLD static void catch_up(cua_context *context, cua_block *exported)
+CUA_COLD static void catch_up(cua_context *context)
 {
     context->visitors++;
-    if (exported)
-        cua_pool_discard(context->pool, exported);
     cua_pending_settle(context, CUA_RELEASE_WAITING);
     cua_pool_tidy(context->pool, CUA_RELEASE_WAITING);
     cua_context_end_visit(context);
@@ -81,17 +101,19 @@ CUA_COLD static void catch_up(cua_context *context, cua_block *exported)
 CUA_WARM static CUresult free_after_wait(cua_context *context, cua_block *block, CUresult result)
 {
     if (CUA_UNLIKELY(result != CUDA_SUCCESS))
-        return result == CUA_FENCE_PUT_OFF ? put_off(context, block, NULL)
+        return result == CUA_FENCE_PUT_OFF ? free_during_capture(context, block)
                                            : unclaim(context, block, result);
     if (CUA_UNLIKELY(!cua_context_lock(context)))
         return CUDA_SUCCESS;
 
-    bool exported = cua_block_state_of(block)->exported;
-    cua_block_reclaim(context, block);
-    if (CUA_LIKELY(!exported))
+    if (CUA_UNLIKELY(cua_block_state_of(block)->exported)) {
+        cua_pending_add(context, block, NULL);
+    } else {
+        cua_block_reclaim(context, block);
         cua_pool_free(context->pool, block);
-    if (CUA_UNLIKELY(exported || cua_pending_any(context) || cua_pool_untidy(context->pool)))
-        catch_up(context, exported ? block : NULL);
+    }
+    if (CUA_UNLIKELY(cua_pending_any(context) || cua_pool_untidy(context->pool)))
+        catch_up(context);
     else
         cua_context_unlock(context);
     cua_timer_wake();
@@ -169,7 +191,7 @@ static CUresult free_foreign_async(CUresult (*call)(CUdeviceptr, CUstream), CUde
     /* Host memory has no stream-ordered free. */
     return cua_release_end(&release, cua_stream_is_captured(stream)
                                          ? CUDA_ERROR_INVALID_VALUE
-                                         : cua_spill_free(&release.watched));
+                                         : cua_spill_free_later(&release.watched));
 }
 
 static CUresult free_async(CUresult (*call)(CUdeviceptr, CUstream), CUdeviceptr addr,

@@ -5,7 +5,9 @@
 #include "base/units.h"
 #include "runtime/context.h"
 #include "runtime/handlers.h"
+#include "runtime/leftover.h"
 #include "runtime/pending.h"
+#include "runtime/spill.h"
 
 static cua_gpu gpus[CUA_MAX_DEVICES];
 static atomic_bool opened[CUA_MAX_DEVICES];
@@ -65,6 +67,8 @@ bool cua_gpu_promise(cua_gpu *gpu, uint64_t bytes)
 uint64_t cua_gpu_trim(cua_gpu *gpu)
 {
     uint64_t bytes = 0;
+    cua_leftover_retry();
+    cua_spill_settle();
     for (cua_context *context = cua_contexts; context; context = context->next) {
         if (context->gpu != gpu || !cua_context_visit(context))
             continue;

@@ -14,7 +14,8 @@ typedef struct {
     char magic[16];
     uint64_t exporter[2]; /* random; it names the socket */
     uint64_t addr, buffer_id;
-    uint64_t pid, unused;
+    uint64_t pid;
+    uint64_t closing; /* 0, but for the message by which an importer gives the block back */
 } cua_ipc_token;
 
 static_assert(sizeof(cua_ipc_token) == sizeof(CUipcMemHandle), "a token stands in for a handle");
@@ -36,6 +37,10 @@ cua_ipc_name cua_ipc_socket_name(const cua_ipc_token *token);
 
 /* Whether this process exported the token. */
 bool cua_ipc_is_own(const cua_ipc_token *token);
+
+/* Whether a process that is still running has opened this block's token and not closed it. The
+ * driver keeps freed memory for its importers, so the block must not be reused until then. */
+bool cua_ipc_is_on_loan(uint64_t buffer_id);
 
 /* Describes the imported block that contains `addr`, if there is one. */
 bool cua_ipc_view_import(uint64_t addr, cua_block_view *view);

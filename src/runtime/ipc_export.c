@@ -1,6 +1,8 @@
+#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -14,6 +16,64 @@
 
 static cua_ipc_token blank = {.magic = CUA_IPC_MAGIC}; /* what all this process's tokens share */
 static atomic_bool serving;
+
+/* One open of a token by another process. */
+typedef struct loan {
+    struct loan *next;
+    uint64_t buffer_id;
+    pid_t importer; /* 0 if it is in a pid namespace that we cannot see */
+} loan;
+
+static cua_lock loans_lock = {.rank = CUA_RANK_LEAF};
+static loan *loans;
+
+static bool add_loan(uint64_t buffer_id, pid_t importer)
+{
+    loan *made = malloc(sizeof *made);
+    if (!made)
+        return false;
+    cua_lock_take(&loans_lock);
+    *made = (loan){loans, buffer_id, importer};
+    loans = made;
+    cua_lock_drop(&loans_lock);
+    return true;
+}
+
+static void unlink_loan(loan **place)
+{
+    loan *ended = *place;
+    *place = ended->next;
+    free(ended);
+}
+
+static void end_loan(uint64_t buffer_id, pid_t importer)
+{
+    cua_lock_take(&loans_lock);
+    loan **place = &loans;
+    while (*place && ((*place)->buffer_id != buffer_id || (*place)->importer != importer))
+        place = &(*place)->next;
+    if (*place)
+        unlink_loan(place);
+    cua_lock_drop(&loans_lock);
+}
+
+bool cua_ipc_is_on_loan(uint64_t buffer_id)
+{
+    loan **place = &loans;
+    cua_lock_take(&loans_lock);
+    while (*place) {
+        pid_t importer = (*place)->importer;
+        if ((*place)->buffer_id != buffer_id)
+            place = &(*place)->next;
+        else if (importer && getpgid(importer) < 0 && errno == ESRCH)
+            unlink_loan(place);
+        else
+            break;
+    }
+    bool found = *place != NULL;
+    cua_lock_drop(&loans_lock);
+    return found;
+}
 
 bool cua_ipc_is_own(const cua_ipc_token *token)
 {
@@ -45,13 +105,15 @@ static bool find_exported(const cua_ipc_token *token, cua_place *place)
 {
     if (!cua_block_locate(token->addr, place))
         return false;
-    if (place->block && cua_block_state_of(place->block)->buffer_id == token->buffer_id)
+    if (place->block && place->block->addr == token->addr &&
+        cua_block_state_of(place->block)->buffer_id == token->buffer_id)
         return true;
     cua_context_unlock(place->context);
     return false;
 }
 
-static cua_ipc_reply describe(const cua_ipc_token *token)
+/* With an `importer`, a block that can be shared is on loan from now on. */
+static cua_ipc_reply describe(const cua_ipc_token *token, const cua_socket *importer)
 {
     cua_ipc_reply reply = {.result = CUDA_ERROR_INVALID_HANDLE};
     cua_place place;
@@ -68,6 +130,11 @@ static cua_ipc_reply describe(const cua_ipc_token *token)
     } else {
         reply.offset = token->addr - place.extent.base;
         reply.result = segment_handle(place.context, place.extent.base, &reply.segment);
+    }
+    if (importer && reply.result == CUDA_SUCCESS) {
+        cua_block_state_of(place.block)->exported = true;
+        if (!add_loan(token->buffer_id, importer->peer_pid))
+            reply.result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     cua_context_unlock(place.context);
     return reply;
@@ -103,9 +170,13 @@ static void serve(const cua_socket *client, void *unused)
 {
     cua_ipc_token token;
     (void)unused;
-    if (!cua_socket_receive(client, &token, sizeof token) || !cua_process_enter())
+    if (!cua_socket_receive(client, &token, sizeof token))
         return;
-    cua_ipc_reply reply = describe(&token);
+    if (token.closing)
+        end_loan(token.buffer_id, client->peer_pid);
+    if (token.closing || !cua_process_enter())
+        return;
+    cua_ipc_reply reply = describe(&token, client);
     bool sent = cua_socket_send(client, &reply, sizeof reply);
     uint64_t addr = token.addr - reply.offset;
     for (uint32_t i = 0; sent && i < reply.mapping_count; i++)
@@ -137,7 +208,7 @@ static CUresult export_token(CUipcMemHandle *handle, uint64_t addr, uint64_t buf
     token.addr = addr;
     token.buffer_id = buffer_id;
     /* Whatever the driver has against sharing this memory shows now, not in the other process. */
-    CUresult result = (CUresult)describe(&token).result;
+    CUresult result = (CUresult)describe(&token, NULL).result;
     if (result == CUDA_SUCCESS)
         memcpy(handle, &token, sizeof token);
     return result;

@@ -11,7 +11,8 @@
 #include "runtime/ipc.h"
 
 enum {
-    EXPORTER_TIMEOUT_MS = 30000
+    EXPORTER_TIMEOUT_MS = 30000,
+    GIVE_BACK_TIMEOUT_MS = 2000,
 };
 
 /* A token that one context has open. It holds one of the driver's opens of the segment, or a
@@ -96,10 +97,23 @@ static CUresult open_reply(const cua_socket *exporter, const cua_ipc_reply *repl
     return result;
 }
 
+/* Ends the loan. The exporter hangs up once it has taken note. */
+static void give_back(cua_ipc_token token)
+{
+    cua_socket exporter;
+    char nothing;
+    token.closing = true;
+    if (!cua_socket_connect(&exporter, cua_ipc_socket_name(&token).text, GIVE_BACK_TIMEOUT_MS))
+        return;
+    if (cua_socket_send(&exporter, &token, sizeof token))
+        (void)cua_socket_receive(&exporter, &nothing, sizeof nothing);
+    cua_socket_close(&exporter);
+}
+
 static CUresult ask_exporter(import *opened, unsigned flags)
 {
     cua_socket exporter;
-    cua_ipc_reply reply;
+    cua_ipc_reply reply = {.result = CUDA_ERROR_INVALID_HANDLE};
     bool connected = cua_socket_connect(&exporter, cua_ipc_socket_name(&opened->token).text,
                                         EXPORTER_TIMEOUT_MS);
     CUresult result = CUDA_ERROR_INVALID_HANDLE;
@@ -113,6 +127,8 @@ static CUresult ask_exporter(import *opened, unsigned flags)
                 opened->token.pid, strerror(errno));
     if (connected)
         cua_socket_close(&exporter);
+    if (reply.result == CUDA_SUCCESS && result != CUDA_SUCCESS)
+        give_back(opened->token);
     return result;
 }
 
@@ -125,6 +141,7 @@ static CUresult close_import(import *opened)
     } else if (!opened->context->dead) {
         result = cua_libcuda.IpcCloseMemHandle(opened->base);
     }
+    give_back(opened->token);
     free(opened);
     return result;
 }
@@ -156,7 +173,7 @@ static CUresult open_token(CUdeviceptr *addr, const cua_ipc_token *token, unsign
 {
     cua_context *context = cua_context_current();
     import *fresh = NULL;
-    if (!addr || flags & ~(unsigned)CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+    if (!addr || token->closing || flags & ~(unsigned)CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
         return CUDA_ERROR_INVALID_VALUE;
     if (!context || cua_ipc_is_own(token)) /* the driver opens no handle in its own process */
         return CUDA_ERROR_INVALID_CONTEXT;

@@ -55,6 +55,12 @@ CUresult cua_on_DevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
                                          "cuDevicePrimaryCtxRetain", CUA_UNKNOWN);
     while (cua_attempt_next(&attempt))
         attempt.result = cua_libcuda.DevicePrimaryCtxRetain(context, device);
+
+    /* A record that was made while the context was inactive could not tell that it is the primary,
+     * and would outlive the next reset. */
+    known = attempt.result == CUDA_SUCCESS ? cua_context_find(*context) : NULL;
+    if (known)
+        known->primary = true;
     return end_creation(&attempt, device);
 }
 

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "runtime/backing.h"
 #include "runtime/company.h"
+#include "runtime/leftover.h"
 #include "runtime/scope.h"
 
 /* One bit for each device that the process has used. */
@@ -56,12 +57,10 @@ static cua_status create(cua_device *device, uint64_t bytes, uint64_t *handle)
 
 static void destroy(cua_device *device, uint64_t handle, uint64_t bytes)
 {
-    CUresult result;
+    cua_context *context = cua_backing_context(device);
     uint64_t start_ns = cua_now_ns();
-    RELAXED(result, MemRelease(handle));
-    if (result != CUDA_SUCCESS) /* as for a segment, once more before it is lost for good */
-        RELAXED(result, MemRelease(handle));
-    cua_backing_shrank(cua_backing_context(device), bytes, cua_now_ns() - start_ns);
+    cua_leftover_release(CUA_LEFTOVER_PAGES, context, handle);
+    cua_backing_shrank(context, bytes, cua_now_ns() - start_ns);
 }
 
 static cua_status map(cua_device *device, uint64_t addr, uint64_t bytes, uint64_t handle)

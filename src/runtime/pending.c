@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "runtime/block.h"
+#include "runtime/ipc.h"
 
 /* Fences on different streams pass out of order, but each look at one is a driver call. */
 enum {
@@ -107,6 +108,24 @@ CUA_NOINLINE void cua_pending_poll(cua_context *context)
     }
 }
 
+/* For a block that this process's work is done with. */
+static void let_go(cua_context *context, cua_block *block)
+{
+    const cua_block_state *state = cua_block_state_of(block);
+    cua_extent extent = {0};
+    if (state->exported && cua_ipc_is_on_loan(state->buffer_id)) {
+        push(&context->parked, block);
+        return;
+    }
+    if (state->exported)
+        cua_pool_locate(context->pool, block->addr, &block, &extent);
+    count(context, block, -1);
+    if (cua_extent_is_whole(&extent)) /* the driver's own handle names it */
+        cua_pool_discard(context->pool, block);
+    else
+        cua_pool_free(context->pool, block);
+}
+
 bool cua_pending_settle(cua_context *context, cua_release_need need)
 {
     /* Only what is pending before the wait begins is covered by it. */
@@ -135,13 +154,8 @@ bool cua_pending_settle(cua_context *context, cua_release_need need)
     }
     if (!done)
         move_all(&context->parked, &blocks);
-    for (cua_block *block; (block = pop(&blocks));) {
-        count(context, block, -1);
-        if (cua_block_state_of(block)->exported)
-            cua_pool_discard(context->pool, block);
-        else
-            cua_pool_free(context->pool, block);
-    }
+    for (cua_block *block; (block = pop(&blocks));)
+        let_go(context, block);
     return done;
 }
 

@@ -48,6 +48,10 @@ static bool answer(const cua_block_view *view, CUpointer_attribute attribute, vo
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         *(CUcontext *)value = view->context;
         return true;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: /* pages cannot be retained, so nor exported */
+        if (view->paged)
+            *(unsigned long long *)value = 0;
+        return view->paged;
     default:
         return false;
     }

@@ -1,8 +1,19 @@
 #include "runtime/spill.h"
 
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "base/units.h"
 #include "runtime/fence.h"
+
+/* Freed by the program, while work on the device may still touch it. */
+typedef struct freed_spill {
+    struct freed_spill *next;
+    cua_watched watched;
+} freed_spill;
+
+static freed_spill *_Atomic unsettled;
+static _Atomic uint64_t claimed_bytes; /* by spills that are not on record yet, or any more */
 
 /* PyTorch answers a refusal by emptying its cache and asking again, which often succeeds. */
 static bool pytorch_will_retry(const cua_refusal *request)
@@ -17,12 +28,12 @@ static bool pytorch_will_retry(const cua_refusal *request)
 }
 
 /* The limit is for the whole process. */
-static bool claim(uint64_t bytes, _Atomic uint64_t *claimed_bytes)
+static bool claim(uint64_t bytes)
 {
     uint64_t limit_bytes = cua_process.config.spill_to_host_bytes;
     if (bytes > limit_bytes)
         return false;
-    uint64_t used_bytes = atomic_fetch_add(claimed_bytes, bytes);
+    uint64_t used_bytes = atomic_fetch_add(&claimed_bytes, bytes);
     for (int ordinal = 0; ordinal < CUA_MAX_DEVICES; ordinal++) {
         cua_gpu *gpu = cua_gpu_find(ordinal);
         if (gpu) {
@@ -33,7 +44,7 @@ static bool claim(uint64_t bytes, _Atomic uint64_t *claimed_bytes)
     }
     if (used_bytes <= limit_bytes - bytes)
         return true;
-    *claimed_bytes -= bytes;
+    claimed_bytes -= bytes;
     return false;
 }
 
@@ -69,9 +80,10 @@ static bool pin(cua_context *context, const cua_refusal *request, CUdeviceptr *a
 
 bool cua_spill_alloc(cua_context *context, const cua_refusal *request, CUdeviceptr *addr)
 {
-    static _Atomic uint64_t claimed_bytes; /* by spills that are not on record yet */
-    if (!cua_process.config.spill_to_host_bytes || pytorch_will_retry(request) ||
-        !claim(request->bytes, &claimed_bytes))
+    if (!cua_process.config.spill_to_host_bytes || pytorch_will_retry(request))
+        return false;
+    cua_spill_settle();
+    if (!claim(request->bytes))
         return false;
     bool pinned = pin(context, request, addr);
     claimed_bytes -= request->bytes;
@@ -82,17 +94,58 @@ bool cua_spill_alloc(cua_context *context, const cua_refusal *request, CUdevicep
     return pinned;
 }
 
-CUresult cua_spill_free(const cua_watched *watched)
+/* The driver need not wait for the device before it frees host memory. */
+static CUresult wait_and_free(const cua_watched *watched)
 {
-    /* The driver need not wait for the device before it frees host memory. */
     cua_context *context = cua_contexts;
     while (context && context->serial != watched->context)
         context = context->next;
-    CUresult result = context ? cua_fence_wait(context) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS && result != CUA_FENCE_PUT_OFF)
-        return result;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the two addresses are the same. */
-    return cua_libcuda.MemFreeHost((void *)(uintptr_t)watched->key);
+    if (!context) /* the memory has ended with it */
+        return CUDA_SUCCESS;
+    CUresult result = cua_fence_wait(context);
+    cua_scope scope;
+    if (result == CUDA_SUCCESS &&
+        (result = cua_scope_open(&scope, context->handle)) == CUDA_SUCCESS) {
+        result = cua_libcuda.MemFreeHost((void *)(uintptr_t)watched->key);
+        cua_scope_close(&scope);
+    }
+    return result;
+}
+
+static void keep_unsettled(freed_spill *spill)
+{
+    while (!atomic_compare_exchange_weak(&unsettled, &spill->next, spill)) {
+    }
+}
+
+CUresult cua_spill_free_later(const cua_watched *watched)
+{
+    freed_spill *spill = malloc(sizeof *spill);
+    if (!spill)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *spill = (freed_spill){.watched = *watched};
+    claimed_bytes += watched->bytes;
+    keep_unsettled(spill);
+    return CUDA_SUCCESS;
+}
+
+CUresult cua_spill_free(const cua_watched *watched)
+{
+    CUresult result = wait_and_free(watched);
+    return result == CUA_FENCE_PUT_OFF ? cua_spill_free_later(watched) : result;
+}
+
+void cua_spill_settle(void)
+{
+    for (freed_spill *spill = atomic_exchange(&unsettled, NULL), *next; spill; spill = next) {
+        next = spill->next;
+        if (wait_and_free(&spill->watched) != CUDA_SUCCESS) {
+            keep_unsettled(spill);
+            continue;
+        }
+        claimed_bytes -= spill->watched.bytes;
+        free(spill);
+    }
 }
 
 void cua_spill_note_vmm(void)

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "runtime/backing.h"
 #include "runtime/handlers.h"
 #include "runtime/timer.h"
 
@@ -25,31 +26,59 @@ bool cua_stream_is_captured(CUstream stream)
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/* Counts the capture before it begins, and lets our calls that would invalidate it finish. */
-static void announce(void)
+/* Pages cannot be unmapped during a capture. If the idle ones are most of what the program could
+ * still allocate, they go back first. */
+static void give_back_idle_pages(cua_context *context)
 {
+    cua_pool_stats stats;
+    if (!context->device.paging || !cua_context_visit(context))
+        return;
+    cua_pool_read_stats(context->pool, &stats);
+    if (stats.releasable_bytes > cua_backing_free_bytes(context))
+        cua_pool_trim(context->pool, UINT64_MAX, CUA_RELEASE_IF_QUIET);
+    cua_context_end_visit(context);
+}
+
+/* Counts the capture before it begins, and lets our calls that would invalidate it finish. Returns
+ * NULL without host memory: a capture with no record could never be seen to end. */
+static capture *announce(CUstream stream)
+{
+    capture *coming = malloc(sizeof *coming);
+    if (!coming)
+        return NULL;
+    *coming = (capture){NULL, stream, pthread_self(), cua_context_of_stream(stream)};
+    for (cua_context *context = cua_contexts; context; context = context->next)
+        give_back_idle_pages(context);
+
     cua_process.captures++;
     for (cua_context *context = cua_contexts; context; context = context->next) {
         cua_process_drain(&context->pins);
         if (context->device.paging && cua_context_lock(context)) /* unmapping holds the lock */
             cua_context_unlock(context);
     }
+    return coming;
 }
 
-static CUresult began(CUstream stream, const cua_context *context, CUresult result)
+static bool end(capture *ended)
+{
+    if (!ended)
+        return false;
+    free(ended);
+    cua_process.captures--;
+    cua_timer_wake();
+    return true;
+}
+
+static CUresult began(capture *begun, CUresult result)
 {
     if (result != CUDA_SUCCESS) {
-        cua_process.captures--;
+        end(begun);
         return result;
     }
-    /* Without a record the count stays up for good, and the driver serves every later request. */
-    capture *begun = malloc(sizeof *begun);
-    if (begun) {
-        cua_lock_take(&lock);
-        *begun = (capture){captures, stream, pthread_self(), context};
-        captures = begun;
-        cua_lock_drop(&lock);
-    }
+    cua_lock_take(&lock);
+    begun->next = captures;
+    captures = begun;
+    cua_lock_drop(&lock);
     return result;
 }
 
@@ -69,16 +98,6 @@ static capture *take(CUstream stream, const cua_context *context)
     return found;
 }
 
-static bool end(capture *ended)
-{
-    if (!ended)
-        return false;
-    free(ended);
-    cua_process.captures--;
-    cua_timer_wake();
-    return true;
-}
-
 void cua_stream_capture_forget(const cua_context *context)
 {
     while (end(take(NULL, context))) {
@@ -88,18 +107,19 @@ void cua_stream_capture_forget(const cua_context *context)
 /* Some errors end a capture and others leave it running, so the stream is asked. */
 static CUresult maybe_ended(CUstream stream, CUresult result)
 {
-    if (stream && (result == CUDA_SUCCESS || !cua_stream_is_captured(stream)))
+    CUstreamCaptureStatus status;
+    if (stream && (result == CUDA_SUCCESS ||
+                   (cua_libcuda.StreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+                    status == CU_STREAM_CAPTURE_STATUS_NONE)))
         end(take(stream, NULL));
     return result;
 }
 
-#define X(symbol, name, version, flags, parameters, arguments)      \
-    CUresult cua_on_##symbol parameters                             \
-    {                                                               \
-        CUstream meant = cua_libcuda_stream(stream, flags);         \
-        const cua_context *context = cua_context_of_stream(meant);  \
-        announce();                                                 \
-        return began(meant, context, cua_libcuda.symbol arguments); \
+#define X(symbol, name, version, flags, parameters, arguments)                                  \
+    CUresult cua_on_##symbol parameters                                                         \
+    {                                                                                           \
+        capture *coming = announce(cua_libcuda_stream(stream, flags));                          \
+        return coming ? began(coming, cua_libcuda.symbol arguments) : CUDA_ERROR_OUT_OF_MEMORY; \
     }
 CUA_CAPTURE_BEGIN_HOOKS(X)
 #undef X

@@ -26,12 +26,11 @@ foreach(soname libnccl.so.2 libmpi.so.40 libucp.so.0 libfabric.so.1 libc10_cuda.
     string(MAKE_C_IDENTIFIER stand_in_${soname} target)
     add_library(${target} SHARED support/stand_in.c)
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${soname} PREFIX "" SUFFIX "")
+    target_include_directories(${target} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(${target} PRIVATE cuda_headers)
     add_dependencies(contract ${target})
 endforeach()
 
-if(NOT TARGET cualloc)
-    return()
-endif()
 # The preload without optimisation, where no call becomes a jump unless it is written as one.
 get_target_property(sources cualloc SOURCES)
 get_target_property(libraries cualloc LINK_LIBRARIES)
@@ -41,6 +40,4 @@ target_link_libraries(cualloc_unoptimised PRIVATE ${libraries})
 target_link_options(cualloc_unoptimised PRIVATE ${options})
 target_compile_options(cualloc_unoptimised PRIVATE -O0)
 
-if(TARGET sim_cudart)
 add_subdirectory(../gpu ${PROJECT_BINARY_DIR}/tests/gpu)
-endif()

@@ -1,9 +1,11 @@
 /* The process of one case, and the helpers that it starts. */
 #include <libgen.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,7 +15,6 @@
 #define SELF "/proc/self/exe"
 
 enum {
-    CASE_LIMIT_S = 60,
     TRANSCRIPT_BYTES = 1 << 16
 };
 
@@ -36,18 +37,20 @@ unsigned times_said(const char *text)
     return times;
 }
 
-void load_stand_in(const char *soname)
+void *load_stand_in(const char *soname)
 {
     char self[PATH_MAX], path[PATH_MAX];
     CHECK(realpath(SELF, self));
     snprintf(path, sizeof path, "%s/stand-ins/%s", dirname(self), soname);
-    if (!dlopen(path, RTLD_NOW | RTLD_LOCAL))
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
         FAIL("%s", dlerror());
+    return library;
 }
 
 void exec_case(const way *how, const char *name)
 {
-    alarm(CASE_LIMIT_S);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     execl(SELF, "contract", CHILD_FLAG, how->name, name, (char *)NULL);
     FAIL("cannot start %s: %m", name);
 }

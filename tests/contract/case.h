@@ -22,14 +22,15 @@ enum {
     WAITING_FREES = 1 << 7, /* a free blocks the host, as the driver's does */
     NEW_DRIVER = 1 << 8,
     SIMULATOR = 1 << 9,
-    WAY_TRAITS = (1 << 10) - 1,
+    NO_PAGES = 1 << 10,
+    WAY_TRAITS = (1 << 11) - 1,
 
     /* How the case is run. */
-    TWO_DEVICES = 1 << 10,
-    WHOLE_DEVICE = 1 << 11, /* it fills the GPU or reads its free memory, so it runs alone there */
-    COLD = 1 << 12,         /* otherwise device 0's primary context is current at the start */
-    SPEAKS = 1 << 13,       /* otherwise cualloc must print nothing */
-    HELPER = 1 << 14,       /* no case, but the other process of one */
+    TWO_DEVICES = 1 << 11,
+    WHOLE_DEVICE = 1 << 12, /* it fills the GPU or reads its free memory, so it runs alone there */
+    COLD = 1 << 13,         /* otherwise device 0's primary context is current at the start */
+    SPEAKS = 1 << 14,       /* otherwise cualloc must print nothing */
+    HELPER = 1 << 15,       /* no case, but the other process of one */
 };
 
 typedef struct contract_case {
@@ -62,7 +63,7 @@ bool way_has(unsigned traits);
 unsigned times_said(const char *text);
 
 /* Loads an empty library that has the name of a well-known one, such as "libnccl.so.2". */
-void load_stand_in(const char *soname);
+void *load_stand_in(const char *soname);
 
 /* A HELPER, running in another process. Its end of `socket` is descriptor HELPER_SOCKET. */
 typedef struct {

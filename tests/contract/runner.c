@@ -8,12 +8,14 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "runner.h"
 
 enum {
     MAX_JOBS = 64,
+    CASE_LIMIT_S = 60,
     EXIT_USAGE = 2
 };
 
@@ -26,6 +28,7 @@ static const char usage[] =
 typedef struct {
     pid_t pid;
     int transcript;
+    time_t deadline;
     const way *how;
     const contract_case *entry;
 } job;
@@ -41,6 +44,13 @@ typedef struct {
     size_t job_count;
     unsigned passed, skipped, failed;
 } runner;
+
+static time_t seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec;
+}
 
 static void set_environment(const runner *run, const way *how, const contract_case *entry)
 {
@@ -68,7 +78,7 @@ static void start_job(runner *run, const way *how, const contract_case *entry)
         set_environment(run, how, entry);
         exec_case(how, entry->name);
     }
-    run->jobs[run->job_count++] = (job){pid, transcript, how, entry};
+    run->jobs[run->job_count++] = (job){pid, transcript, seconds_now() + CASE_LIMIT_S, how, entry};
 }
 
 static void print_transcript(int transcript)
@@ -87,14 +97,22 @@ static void print_result(const char *result, const way *how, const contract_case
            entry->needs & CUALLOC_ONLY ? " (cualloc's own)" : "");
 }
 
+static job *await_a_job(runner *run, int *status)
+{
+    for (;; pause_ms(1)) {
+        for (job *next = run->jobs; next < run->jobs + run->job_count; next++) {
+            if (waitpid(next->pid, status, WNOHANG) == next->pid)
+                return next;
+            if (seconds_now() > next->deadline)
+                kill(next->pid, SIGKILL);
+        }
+    }
+}
+
 static void finish_a_job(runner *run)
 {
     int status = 0;
-    pid_t pid = wait(&status);
-    job *done = run->jobs;
-    while (done < run->jobs + run->job_count && done->pid != pid)
-        done++;
-    CHECK(done < run->jobs + run->job_count);
+    job *done = await_a_job(run, &status);
 
     bool skipped = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED;
     run->passed += status == 0;
@@ -104,14 +122,15 @@ static void finish_a_job(runner *run)
     if (status != 0)
         print_transcript(done->transcript);
     if (WIFSIGNALED(status))
-        printf("       %s\n", WTERMSIG(status) == SIGALRM ? "Hung" : strsignal(WTERMSIG(status)));
+        printf("       %s\n", WTERMSIG(status) == SIGKILL ? "Hung" : strsignal(WTERMSIG(status)));
     close(done->transcript);
     *done = run->jobs[--run->job_count];
 }
 
 static bool is_chosen(const runner *run, const way *how, const contract_case *entry)
 {
-    unsigned traits = how->traits | (run->simulated ? SIMULATOR : 0);
+    unsigned traits =
+        how->traits | (run->simulated ? SIMULATOR : 0) | (how->traits & PAGES ? 0 : NO_PAGES);
     if ((entry->needs & HELPER) || (entry->needs & WAY_TRAITS & ~traits))
         return false;
     if ((run->only_way && how != run->only_way) || (how->sim_driver && !run->simulated) ||

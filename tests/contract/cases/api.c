@@ -21,23 +21,30 @@ CASE(the_api_does_not_start_cuda, PRELOAD | COLD)
     RETURNS(cuDeviceGetCount(&count), CUDA_ERROR_NOT_INITIALIZED);
 }
 
-CASE(statistics_count_what_happened, PRELOAD | SPEAKS)
+CASE(the_main_statistics_hold_in_every_mode, PRELOAD | SPEAKS)
 {
-    CUdeviceptr small = new_block(SMALL - 1), large = new_block(LARGE), block = 0;
-    OK(cuMemFree(large));
+    CUdeviceptr block = 0;
+    new_block(SMALL);
+    OK(cuMemFree(new_block(LARGE)));
     RETURNS(cuMemAlloc(&block, 1024 * GIB), CUDA_ERROR_OUT_OF_MEMORY);
-
     EQUAL(statistic("allocation.all.current"), 1);
+    EQUAL(statistic("allocated_bytes.all.current"), SMALL);
+    EQUAL(statistic("allocated_bytes.all.peak"), LARGE + SMALL);
+    AT_LEAST(statistic("reserved_bytes.all.peak"), LARGE + SMALL);
+    EQUAL(statistic("num_ooms"), 1);
+}
+
+CASE(statistics_count_what_the_pool_served, CACHE)
+{
+    CUdeviceptr small = new_block(SMALL - 1);
+    OK(cuMemFree(new_block(LARGE)));
     EQUAL(statistic("allocation.all.peak"), 2);
     EQUAL(statistic("allocation.all.allocated"), 2);
     EQUAL(statistic("allocation.all.freed"), 1);
-    EQUAL(statistic("requested_bytes.all.current"), SMALL - 1);
-    EQUAL(statistic("requested_bytes.small_pool.peak"), SMALL - 1);
-    EQUAL(statistic("requested_bytes.large_pool.freed"), LARGE);
-    BETWEEN(statistic("allocated_bytes.all.peak"), LARGE + SMALL - 1, LARGE + SMALL);
-    AT_LEAST(statistic("reserved_bytes.all.peak"), LARGE + SMALL - 1);
+    EQUAL(statistic("allocated_bytes.large_pool.freed"), LARGE);
+    EQUAL(statistic("requested_bytes.small_pool.current"), SMALL - 1);
+    EQUAL(statistic("requested_bytes.all.peak"), LARGE + SMALL - 1);
     AT_LEAST(statistic("segment.all.current"), 1);
-    EQUAL(statistic("num_ooms"), 1);
     OK(cuMemFree(small));
     EQUAL(live_bytes(), 0);
 }

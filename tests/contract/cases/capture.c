@@ -223,7 +223,7 @@ CASE(ending_a_capture_does_not_wait_for_parked_blocks, CACHE)
     CUdeviceptr block = new_block(MEDIUM);
     gate door = closed_gate();
     begin_capture(&cap, CU_STREAM_CAPTURE_MODE_RELAXED);
-    OK(cuMemFree(block));
+    OK(cuMemFreeAsync(block, door.stream));
     check_capture_survived(&cap);
     new_block(MEDIUM);
     finish_gate(&door);
@@ -238,6 +238,52 @@ CASE(memory_freed_during_a_capture_can_be_had_after_it, WHOLE_DEVICE)
     OK(cuMemFree(block));
     check_capture_survived(&cap);
     new_block(300 * MIB);
+}
+
+/* Pages cannot be unmapped during a capture, so the page engine does not keep this promise. */
+CASE(memory_freed_during_a_capture_can_be_had_during_it, WHOLE_DEVICE | NO_PAGES)
+{
+    capture cap = prepare_capture();
+    leave_free(384 * MIB);
+    CUdeviceptr block = new_block(256 * MIB);
+    begin_capture(&cap, CU_STREAM_CAPTURE_MODE_RELAXED);
+    OK(cuMemFree(block));
+    new_block(300 * MIB);
+    check_capture_survived(&cap);
+}
+
+/* Programs use a free as a barrier, and cannot know what another thread's device is doing. */
+CASE(a_free_still_waits_while_another_device_captures, TWO_DEVICES | WAITING_FREES | SPEAKS)
+{
+    CUcontext owner = current_context();
+    CUdeviceptr block = new_block(MEDIUM);
+    gate door = closed_gate();
+    CUcontext other = use_device(1);
+    capture cap = prepare_capture();
+    begin_capture(&cap, CU_STREAM_CAPTURE_MODE_RELAXED);
+
+    OK(cuCtxSetCurrent(owner));
+    open_gate_soon(&door);
+    OK(cuMemFree(block));
+    CHECK(gate_is_open(&door));
+    finish_gate(&door);
+    OK(cuCtxSetCurrent(other));
+    check_capture_survived(&cap);
+}
+
+CASE(a_spilled_block_freed_during_a_capture_outlives_its_work, PRELOAD | SPEAKS,
+     .conf = "max_memory_mb:64,spill_to_host_mb:100")
+{
+    capture cap = prepare_capture();
+    CUdeviceptr copy = new_block(SMALL), block = painted_block(80 * MIB, 7);
+    gate door = closed_gate();
+    OK(cuMemcpyDtoDAsync(copy, block, SMALL, door.stream));
+    open_gate_soon(&door);
+    begin_capture(&cap, CU_STREAM_CAPTURE_MODE_RELAXED);
+    OK(cuMemFree(block));
+    check_capture_survived(&cap);
+    finish_gate(&door);
+    CHECK(holds(copy, SMALL, 7));
 }
 
 CASE(a_capture_survives_running_out, WHOLE_DEVICE | SPEAKS)

@@ -162,7 +162,7 @@ CASE(a_peer_that_is_gone_is_not_waited_for, TWO_DEVICES | SPEAKS)
     use_each_size();
 }
 
-CASE(a_former_peer_is_not_waited_for, TWO_DEVICES | SPEAKS)
+CASE(a_former_peer_is_not_waited_for, TWO_DEVICES | NEW_DRIVER | SPEAKS)
 {
     CUcontext owner = current_context();
     CUdeviceptr block = new_block(SMALL);

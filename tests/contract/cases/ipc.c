@@ -219,7 +219,8 @@ CASE(a_stale_handle_never_opens_the_next_owner, CACHE | SPEAKS)
     finish_helper(other);
 }
 
-/* CUDA calls this undefined, but PyTorch's workers and others free before the importer is done. */
+/* CUDA calls this undefined, but the driver keeps the memory for the importer, and programs
+ * come to rely on that. */
 CASE(an_importer_that_lingers_cannot_harm_the_next_owner, CACHE | SPEAKS)
 {
     helper other = start_helper("importer", true);
@@ -233,6 +234,23 @@ CASE(an_importer_that_lingers_cannot_harm_the_next_owner, CACHE | SPEAKS)
         OK(close_in(other, address));
     }
     finish_helper(other);
+}
+
+CASE(a_block_comes_back_when_its_importer_closes_it_or_ends, CACHE | SPEAKS)
+{
+    helper other = start_helper("importer", true);
+    for (int closes = 1; closes >= 0; closes--) {
+        CUdeviceptr block = new_block(MEDIUM), address = open_in(other, block);
+        OK(cuMemFree(block));
+        CUALLOC(trim)(0);
+        AT_LEAST(reserved_bytes(), MEDIUM);
+        if (closes)
+            OK(close_in(other, address));
+        else
+            finish_helper(other);
+        CUALLOC(trim)(0);
+        EQUAL(reserved_bytes(), 0);
+    }
 }
 
 CASE(exporting_in_a_loop_does_not_use_up_the_device, WHOLE_DEVICE | SPEAKS)
@@ -255,13 +273,16 @@ CASE(a_process_cannot_open_its_own_handle, SPEAKS)
                              CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) != CUDA_SUCCESS);
 }
 
+/* The bytes in which two handles of one process differ are those that say which block is meant. */
 CASE(a_damaged_handle_never_opens_other_bytes, CACHE | SIMULATOR | SPEAKS)
 {
     helper other = start_helper("importer", true);
-    handle_of(painted_block(SMALL, OTHER));
+    CUipcMemHandle neighbour = handle_of(painted_block(SMALL, OTHER));
     CUipcMemHandle good = handle_of(painted_block(SMALL, SENT));
     handle_of(painted_block(SMALL, OTHER));
     for (size_t bit = 0; bit < 8 * sizeof good.reserved; bit++) {
+        if (good.reserved[bit / 8] == neighbour.reserved[bit / 8])
+            continue;
         CUipcMemHandle damaged = good;
         damaged.reserved[bit / 8] = (char)(damaged.reserved[bit / 8] ^ 1 << bit % 8);
         order reply = try_open(other, damaged);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "case.h"
@@ -26,7 +26,7 @@ static void in_child(void (*body)(CUdeviceptr), CUdeviceptr block)
     pid_t pid = fork();
     CHECK(pid >= 0);
     if (pid == 0) {
-        alarm(30);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
         body(block);
         _exit(EXIT_SUCCESS);
     }
@@ -164,9 +164,11 @@ CASE(a_process_may_exit_while_threads_allocate, SIMULATOR, .conf = "release_afte
 }
 
 /* A process ends with its last thread, so no thread of cualloc's may stay. */
-CASE(main_may_leave_by_pthread_exit, SIMULATOR)
+CASE(main_may_leave_by_pthread_exit, SIMULATOR | SPEAKS)
 {
+    CUipcMemHandle handle;
     use_each_size();
+    OK(cuIpcGetMemHandle(&handle, new_block(SMALL)));
     pthread_exit(NULL);
 }
 

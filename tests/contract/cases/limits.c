@@ -1,5 +1,6 @@
 /* Caps, and spilling to the host. Both are cualloc's own, and hold whether or not it caches. */
 #include "case.h"
+#include "support/stand_in.h"
 
 #define CAP (256 * MIB)
 #define CAPPED .conf = "max_memory_mb:256"
@@ -114,7 +115,7 @@ CASE(a_full_device_spills_to_pinned_host_memory, PRELOAD | WHOLE_DEVICE | SPEAKS
         OK(cuMemGetAddressRange(&base, NULL, block + MIB));
         EQUAL(base, block);
     }
-    EQUAL(times_said("cualloc:"), 1);
+    EQUAL(times_said("from host memory"), 1);
     EQUAL(times_said("out of memory"), 0);
 }
 
@@ -148,12 +149,24 @@ CASE(a_spilled_block_outlives_the_work_that_uses_it, PRELOAD | SPEAKS, SPILLING)
     }
 }
 
+CASE(free_async_of_a_spilled_block_does_not_wait, PRELOAD | SPEAKS, SPILLING)
+{
+    CUdeviceptr block = new_block(TOO_LARGE);
+    gate door = closed_gate();
+    OK(cuMemFreeAsync(block, door.stream));
+    finish_gate(&door);
+}
+
 CASE(pytorch_is_refused_once_before_a_spill, PRELOAD | SPEAKS, SPILLING)
 {
-    load_stand_in("libc10_cuda.so");
-    check_refused(TOO_LARGE);
-    check_refused(TOO_LARGE + 2 * MIB);
-    CUdeviceptr block = painted_block(TOO_LARGE + 2 * MIB, 1);
-    OK(cuMemFree(block));
-    check_refused(TOO_LARGE + 2 * MIB);
+    __typeof__(&stand_in_alloc) from_pytorch =
+        dlsym(load_stand_in("libc10_cuda.so"), "stand_in_alloc");
+    CUdeviceptr block = 0;
+    RETURNS(from_pytorch(cuMemAlloc, &block, TOO_LARGE + MIB), CUDA_ERROR_OUT_OF_MEMORY);
+    for (int round = 0; round < 2; round++) {
+        RETURNS(from_pytorch(cuMemAlloc, &block, TOO_LARGE), CUDA_ERROR_OUT_OF_MEMORY);
+        OK(from_pytorch(cuMemAlloc, &block, TOO_LARGE));
+        OK(cuMemFree(block));
+    }
+    new_block(TOO_LARGE); /* other libraries do not ask twice */
 }

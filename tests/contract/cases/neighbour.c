@@ -127,7 +127,7 @@ CASE(idle_memory_gives_way_to_managed_memory, SIMULATOR | CACHE)
 }
 
 /* The driver allocates inside a launch, where nothing can trim and try again. */
-CASE(growing_leaves_headroom_for_the_driver, WHOLE_DEVICE)
+CASE(growing_leaves_headroom_for_the_driver, WHOLE_DEVICE | NEW_DRIVER)
 {
     leave_free(GIB);
     warm_cache(400 * MIB, 100 * MIB);
@@ -136,7 +136,7 @@ CASE(growing_leaves_headroom_for_the_driver, WHOLE_DEVICE)
     AT_LEAST(driver_free_bytes(), 512 * MIB - DRIFT);
 }
 
-CASE(idle_memory_goes_back_with_no_further_call, CACHE, .conf = "release_after_ms:30")
+CASE(idle_memory_goes_back_with_no_further_call, CACHE | NEW_DRIVER, .conf = "release_after_ms:30")
 {
     for (int round = 0; round < 2; round++) {
         use_each_size();
@@ -146,7 +146,7 @@ CASE(idle_memory_goes_back_with_no_further_call, CACHE, .conf = "release_after_m
     EVENTUALLY(reserved_bytes() == 0);
 }
 
-CASE(the_idle_timer_really_frees_and_spares_live_blocks, WHOLE_DEVICE,
+CASE(the_idle_timer_really_frees_and_spares_live_blocks, WHOLE_DEVICE | NEW_DRIVER,
      .conf = "release_after_ms:30")
 {
     CUdeviceptr kept = painted_block(SMALL, 6);

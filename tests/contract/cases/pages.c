@@ -4,8 +4,7 @@
 CASE(idle_pages_move_to_where_they_are_needed, PAGES | WHOLE_DEVICE)
 {
     enum {
-        PAIRS = 5,
-        STAMP = 4096
+        PAIRS = 5
     };
     CUdeviceptr kept[PAIRS], holes[PAIRS];
     leave_free(PAIRS * 128 * MIB + 64 * MIB);
@@ -17,9 +16,7 @@ CASE(idle_pages_move_to_where_they_are_needed, PAGES | WHOLE_DEVICE)
         OK(cuMemFree(holes[i]));
 
     size_t bytes = PAIRS * 100 * MIB;
-    CUdeviceptr large = new_block(bytes);
-    for (size_t offset = 0; offset < bytes; offset += 2 * MIB)
-        paint(large + offset, STAMP, 0xEE);
+    CHECK(holds(painted_block(bytes, 0xEE), bytes, 0xEE));
     for (int i = 0; i < PAIRS; i++)
         CHECK(holds(kept[i], 8 * MIB, (unsigned char)(i + 1)));
 }

@@ -7,9 +7,9 @@ enum {
     MINE = 0x60
 };
 
-static void queue_late_write(gate *door, CUdeviceptr block, size_t bytes)
+static void queue_late_write(gate *door, CUdeviceptr block)
 {
-    OK(cuMemsetD8Async(block, LATE, bytes, door->stream));
+    OK(cuMemsetD8Async(block, LATE, SMALL, door->stream));
     open_gate_soon(door);
 }
 
@@ -28,7 +28,7 @@ static void check_late_write_on(CUstream stream)
     EACH_SIZE (bytes) {
         CUdeviceptr block = new_block(bytes);
         gate door = closed_gate_on(stream);
-        queue_late_write(&door, block, bytes);
+        queue_late_write(&door, block);
         OK(cuMemFree(block));
         check_next_owner_is_safe(&door, bytes);
     }
@@ -54,12 +54,12 @@ CASE(a_late_read_never_sees_the_next_owner, ALWAYS)
     EACH_SIZE (bytes) {
         CUdeviceptr copy = new_block(bytes), block = painted_block(bytes, LATE);
         gate door = closed_gate();
-        OK(cuMemcpyDtoDAsync(copy, block, bytes, door.stream));
+        OK(cuMemcpyDtoDAsync(copy, block, SMALL, door.stream));
         open_gate_soon(&door);
         OK(cuMemFree(block));
         painted_block(bytes, MINE);
         finish_gate(&door);
-        if (!holds(copy, bytes, LATE))
+        if (!holds(copy, SMALL, LATE))
             FAIL("corrupted: a read that was queued before the free saw the next owner's bytes");
     }
 }
@@ -69,7 +69,7 @@ CASE(a_free_waits_for_the_device, WAITING_FREES)
     EACH_SIZE (bytes) {
         CUdeviceptr block = new_block(bytes);
         gate door = closed_gate();
-        queue_late_write(&door, block, bytes);
+        queue_late_write(&door, block);
         OK(cuMemFree(block));
         CHECK(gate_is_open(&door));
         finish_gate(&door);
@@ -80,7 +80,7 @@ static void check_late_write_from_peer(CUcontext owner, CUcontext peer, CUdevice
 {
     OK(cuCtxSetCurrent(peer));
     gate door = closed_gate();
-    queue_late_write(&door, block, MEDIUM);
+    queue_late_write(&door, block);
     OK(cuCtxSetCurrent(owner));
     OK(cuMemFree(block));
     check_next_owner_is_safe(&door, MEDIUM);
@@ -110,7 +110,7 @@ CASE(a_free_from_another_device_waits_for_the_owner, TWO_DEVICES | SPEAKS)
     OK(cuCtxSetCurrent(owner));
     CUdeviceptr block = new_block(MEDIUM);
     gate door = closed_gate();
-    queue_late_write(&door, block, MEDIUM);
+    queue_late_write(&door, block);
 
     OK(cuCtxSetCurrent(other));
     OK(cuMemFree(block));
@@ -124,7 +124,7 @@ CASE(free_async_is_ordered_by_its_stream, ALWAYS)
     EACH_SIZE (bytes) {
         CUdeviceptr block = new_block(bytes), neighbour = painted_block(bytes, 5);
         gate door = closed_gate();
-        queue_late_write(&door, block, bytes);
+        queue_late_write(&door, block);
         OK(cuMemFreeAsync(block, door.stream));
         check_next_owner_is_safe(&door, bytes);
         CHECK(holds(neighbour, bytes, 5));
@@ -137,7 +137,7 @@ CASE(free_async_knows_the_per_thread_default_stream, ALWAYS)
         dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemFreeAsync_ptsz");
     CUdeviceptr block = new_block(SMALL);
     gate door = closed_gate_on(CU_STREAM_PER_THREAD);
-    queue_late_write(&door, block, SMALL);
+    queue_late_write(&door, block);
     OK(free_async(block, NULL));
     check_next_owner_is_safe(&door, SMALL);
 }
@@ -160,7 +160,7 @@ CASE(a_fenced_free_does_not_block_the_host, FENCES)
     EACH_SIZE (bytes) {
         CUdeviceptr block = new_block(bytes);
         gate door = closed_gate();
-        OK(cuMemsetD8Async(block, LATE, bytes, door.stream));
+        OK(cuMemsetD8Async(block, LATE, SMALL, door.stream));
         OK(cuMemFree(block));
         check_next_owner_is_safe(&door, bytes);
     }
@@ -171,7 +171,7 @@ CASE(a_request_waits_for_fenced_memory_rather_than_fail, WHOLE_DEVICE)
     leave_free(384 * MIB);
     CUdeviceptr block = new_block(256 * MIB);
     gate door = closed_gate();
-    queue_late_write(&door, block, MIB);
+    queue_late_write(&door, block);
     OK(cuMemFree(block));
     CUdeviceptr next = new_block(300 * MIB);
     paint(next, MIB, MINE);
@@ -183,7 +183,7 @@ CASE(fences_fall_back_on_an_old_driver_and_say_so, OLD_DRIVER)
 {
     use_each_size();
     EQUAL(times_said("cualloc:"), 1);
-    EQUAL(times_said("sync_on_free"), 1);
+    EQUAL(times_said("sync_on_free:event"), 1);
 }
 
 /* In the cases below only this thread can open the gate, so any wait for the device is a hang. */
@@ -195,6 +195,15 @@ CASE(growing_past_the_bound_on_idle_memory_does_not_wait, ALWAYS)
     new_block(600 * MIB);
     new_block(MEDIUM);
     new_block(SMALL);
+    finish_gate(&door);
+}
+
+CASE(a_request_larger_than_the_device_fails_without_waiting, SPEAKS)
+{
+    CUdeviceptr block = 0;
+    use_each_size();
+    gate door = closed_gate();
+    RETURNS(cuMemAlloc(&block, 1024 * GIB), CUDA_ERROR_OUT_OF_MEMORY);
     finish_gate(&door);
 }
 

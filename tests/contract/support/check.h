@@ -31,8 +31,8 @@ void check_between(const char *file, int line, const char *what, uint64_t got, u
         check_between(__FILE__, __LINE__, #value, value, wanted_value, wanted_value); \
     } while (0)
 
-/* Tests `condition` again and again until it holds. A process that waits for ever is ended by the
- * alarm that its parent set, so no result depends on how busy the machine is. */
+/* Tests `condition` again and again until it holds. A process that waits for ever is ended by its
+ * parent, so no result depends on how busy the machine is. */
 #define EVENTUALLY(condition) \
     while (!(condition))      \
     pause_ms(2)

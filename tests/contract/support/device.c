@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define STRIPE_BYTES SMALL
+#define STRIPE_STEP (2 * MIB)
+
 enum {
     GATE_DELAY_MS = 40
 };
@@ -58,14 +61,12 @@ CUcontext current_context(void)
     return context;
 }
 
+/* By the entry point that every driver has: cuda.h picks a newer one. */
 CUcontext new_context(CUdevice device)
 {
+    CUresult (*create)(CUcontext *, unsigned, CUdevice) = dlsym(RTLD_DEFAULT, "cuCtxCreate_v2");
     CUcontext context = NULL;
-#if CUDA_VERSION >= 13000
-    OK(cuCtxCreate(&context, NULL, 0, device));
-#else
-    OK(cuCtxCreate(&context, 0, device));
-#endif
+    OK(create(&context, 0, device));
     return context;
 }
 
@@ -89,22 +90,34 @@ CUdeviceptr new_block(size_t bytes)
     return block;
 }
 
+/* Where the stripe after the one at `offset` starts; `bytes` after the last, which ends the block.
+ */
+static size_t next_stripe(size_t offset, size_t bytes)
+{
+    return offset + STRIPE_BYTES >= bytes ? bytes
+                                          : cua_min(offset + STRIPE_STEP, bytes - STRIPE_BYTES);
+}
+
 void paint(CUdeviceptr block, size_t bytes, unsigned char value)
 {
     CUstream stream = new_stream();
-    OK(cuMemsetD8Async(block, value, bytes, stream));
+    for (size_t offset = 0; offset < bytes; offset = next_stripe(offset, bytes))
+        OK(cuMemsetD8Async(block + offset, value, cua_min(bytes, STRIPE_BYTES), stream));
     finish_stream(stream);
 }
 
 bool holds(CUdeviceptr block, size_t bytes, unsigned char value)
 {
-    unsigned char *copy = malloc(bytes);
-    CHECK(copy);
+    unsigned char copy[STRIPE_BYTES];
+    size_t length = cua_min(bytes, STRIPE_BYTES);
     CUstream stream = new_stream();
-    OK(cuMemcpyDtoHAsync(copy, block, bytes, stream));
+    bool same = true;
+    for (size_t offset = 0; same && offset < bytes; offset = next_stripe(offset, bytes)) {
+        OK(cuMemcpyDtoHAsync(copy, block + offset, length, stream));
+        OK(cuStreamSynchronize(stream));
+        same = copy[0] == value && memcmp(copy, copy + 1, length - 1) == 0;
+    }
     finish_stream(stream);
-    bool same = copy[0] == value && memcmp(copy, copy + 1, bytes - 1) == 0;
-    free(copy);
     return same;
 }
 

@@ -53,7 +53,8 @@ CUstream new_stream(void);
 
 CUdeviceptr new_block(size_t bytes);
 
-/* Both return when their work is done, and wait for no other stream. */
+/* Write and check a small block whole, and of a larger one a stripe in every page and at each end.
+ * Both return when their work is done, and wait for no other stream. */
 void paint(CUdeviceptr block, size_t bytes, unsigned char value);
 bool holds(CUdeviceptr block, size_t bytes, unsigned char value);
 CUdeviceptr painted_block(size_t bytes, unsigned char value);

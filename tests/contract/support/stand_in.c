@@ -1,2 +1,8 @@
-/* The whole of a library that matters only for its name. */
-const char stand_in = 0;
+/* A library that matters only for its name, in the list of libraries or on the stack. */
+#include "support/stand_in.h"
+
+CUresult stand_in_alloc(CUresult (*alloc)(CUdeviceptr *, size_t), CUdeviceptr *block, size_t bytes)
+{
+    volatile CUresult result = alloc(block, bytes); /* no tail call, so that this frame stays */
+    return result;
+}

@@ -1,0 +1,52 @@
+#include "runtime/leftover.h"
+
+#include <stdlib.h>
+
+#include "runtime/scope.h"
+
+typedef struct leftover {
+    struct leftover *next;
+    cua_leftover_kind kind;
+    cua_context *context;
+    uint64_t key;
+} leftover;
+
+static leftover *_Atomic leftovers;
+
+static bool give_back(const leftover *memory)
+{
+    bool segment = memory->kind == CUA_LEFTOVER_SEGMENT;
+    cua_scope scope;
+    if (cua_scope_open(&scope, segment ? memory->context->handle : NULL) != CUDA_SUCCESS)
+        return false;
+    CUresult result =
+        segment ? cua_libcuda.MemFree_v2(memory->key) : cua_libcuda.MemRelease(memory->key);
+    cua_scope_close(&scope);
+    /* What the driver no longer knows is gone, and its address may be someone else's next time. */
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE;
+}
+
+void cua_leftover_release(cua_leftover_kind kind, cua_context *context, uint64_t key)
+{
+    leftover memory = {.kind = kind, .context = context, .key = key};
+    leftover *kept = give_back(&memory) ? NULL : malloc(sizeof *kept);
+    if (!kept)
+        return;
+    *kept = memory;
+    while (!atomic_compare_exchange_weak(&leftovers, &kept->next, kept)) {
+    }
+}
+
+void cua_leftover_retry(void)
+{
+    for (leftover *memory = atomic_exchange(&leftovers, NULL), *next; memory; memory = next) {
+        next = memory->next;
+        if (memory->kind == CUA_LEFTOVER_PAGES) {
+            cua_leftover_release(memory->kind, memory->context, memory->key);
+        } else if (cua_scope_pin(memory->context)) {
+            cua_leftover_release(memory->kind, memory->context, memory->key);
+            cua_scope_unpin(memory->context);
+        }
+        free(memory);
+    }
+}
