@@ -43,7 +43,9 @@ def complaints(cli, text):
     found = []
     for line in "".join(blocks(text, "sh unrun")).splitlines():
         words = shlex.split(line, comments=True)
-        settings = [w.partition("=")[2] for w in words if w.startswith(("CUALLOC_CONF=", "--conf="))]
+        settings = [
+            w.partition("=")[2] for w in words if w.startswith(("CUALLOC_CONF=", "--conf="))
+        ]
         for call in re.finditer(r"(?:^|[\s/(])cualloc ([a-z]+)((?: (?!-- )[^ |;&)#]+)*)", line):
             usage = cli(call[1], "--help", status=None)
             known = re.findall(r"--[a-z-]+", usage.stdout.split("Examples:")[0])

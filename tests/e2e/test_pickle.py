@@ -83,7 +83,9 @@ def test_totals_and_the_peak_go_to_the_users_lines(report, save, protocol):
 
 
 def test_a_replay_includes_blocks_from_before_the_trace(cli, save):
-    assert json.loads(cli("replay", save(training()), "--json").stdout)["peak_live_bytes"] == 38 * MIB
+    assert (
+        json.loads(cli("replay", save(training()), "--json").stdout)["peak_live_bytes"] == 38 * MIB
+    )
 
 
 def test_the_old_schema_a_bare_list_and_several_devices(report, save):

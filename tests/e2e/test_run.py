@@ -35,7 +35,9 @@ def variable(wrap, name, *options, **keywords):
 
 
 def row(result, title):
-    found = re.search(rf"^  {title}  +(.*(?:\n {{18}}.*)*)", result.stderr.split("summary")[-1], re.M)
+    found = re.search(
+        rf"^  {title}  +(.*(?:\n {{18}}.*)*)", result.stderr.split("summary")[-1], re.M
+    )
     assert found, result.stderr
     return " ".join(found[1].split())
 

@@ -1,6 +1,5 @@
 #include "support/unit.h"
 
-
 #include "base/units.h"
 #include "cualloc/pickle/pickle.h"
 
@@ -50,7 +49,8 @@ static void what_is_written_reads_back(void **state)
     cua_text pickle = sample_pickle();
     cua_snapshot snapshot;
     cua_error error;
-    assert_int_equal(cli_pickle_read_snapshot(pickle.data, pickle.length, &snapshot, &error), CUA_OK);
+    assert_int_equal(cli_pickle_read_snapshot(pickle.data, pickle.length, &snapshot, &error),
+                     CUA_OK);
     cua_text_destroy(&pickle);
 
     const cua_snapshot_device *device = cua_snapshot_find_device(&snapshot, 1);

@@ -160,7 +160,7 @@ cua_status cli_job_find(uint64_t pid, cli_job *job, cua_error *error)
 
 cua_status cli_job_dump(uint64_t pid, cua_text *out, cua_error *error)
 {
-    cli_job job;
+    cli_job job = {0};
     cua_status status = cli_job_find(pid, &job, error);
     return status == CUA_OK ? cli_job_ask(&job, CUA_LIVE_DUMP, out, error) : status;
 }

@@ -167,7 +167,7 @@ cli_history cli_history_read(cli_sites *sites, const cli_value *trace)
         cua_arena_alloc(&document->arena, r.earlier.count + r.traced.count, sizeof(cli_moment));
     if (!history.moments)
         cli_document_starve(document);
-    if (document->status != CUA_OK)
+    if (!history.moments || document->status != CUA_OK)
         return (cli_history){0};
     for (size_t i = 0; i < r.earlier.count; i++)
         history.moments[history.moment_count++] = r.earlier.items[i];
