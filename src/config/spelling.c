@@ -1,6 +1,7 @@
 #include "config/spelling.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/macros.h"
 #include "base/units.h"
@@ -23,4 +24,17 @@ size_t cua_edit_distance(const char *typed, const char *name)
         }
     }
     return row[name_length];
+}
+
+int cua_word_find(const char *words, const char *text, const char **found)
+{
+    for (int place = 0; words && *words; place++) {
+        size_t length = strcspn(words, "|");
+        if (strlen(text) == length && !strncasecmp(words, text, length)) {
+            *found = words;
+            return place;
+        }
+        words += length + (words[length] == '|');
+    }
+    return -1;
 }

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/units.h"
+#include "config/spelling.h"
 
 /* Far beyond any device or wait, and small enough that arithmetic on a setting cannot overflow. */
 #define MOST_MEBIBYTES (UINT64_C(1) << 32)
@@ -26,20 +27,6 @@ CUA_PRINTF(2, 3) static bool add_canonical(cua_value *value, const char *format,
     vsnprintf(value->canonical + used, sizeof value->canonical - used, format, args);
     va_end(args);
     return true;
-}
-
-/* The place of `text` among words divided by '|', or -1. `*found` is the word's own spelling. */
-static int find_word(const char *words, const char *text, const char **found)
-{
-    for (int place = 0; words && *words; place++) {
-        size_t length = strcspn(words, "|");
-        if (strlen(text) == length && !strncasecmp(words, text, length)) {
-            *found = words;
-            return place;
-        }
-        words += length + (words[length] == '|');
-    }
-    return -1;
 }
 
 /* Reads digits and steps past them. A number too large for 64 bits becomes the largest. */
@@ -63,7 +50,7 @@ static bool take_char(const char **text, char expected)
 static bool parse_switch(const char *text, cua_value *value)
 {
     const char *word;
-    int place = find_word("false|true|0|1|no|yes|off|on", text, &word);
+    int place = cua_word_find("false|true|0|1|no|yes|off|on", text, &word);
     value->field.on = place % 2 == 1;
     return place >= 0 && add_canonical(value, "%s", value->field.on ? "True" : "False");
 }
@@ -175,7 +162,7 @@ bool cua_value_parse(const cua_value_rule *rule, const char *text, cua_value *va
 {
     memset(value, 0, sizeof *value);
     const char *word;
-    int place = find_word(rule->words, text, &word);
+    int place = cua_word_find(rule->words, text, &word);
     if (place >= 0) {
         if (rule->kind == CUA_MILLISECONDS)
             value->field.number = CUA_NEVER;

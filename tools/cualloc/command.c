@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/arena.h"
 #include "config/spelling.h"
@@ -53,13 +52,9 @@ static void fill_getopt_tables(const cli_command *command, getopt_tables *tables
 /* Returns the choice as it is declared, whatever the case of `typed`, or NULL. */
 static const char *find_choice(const char *choices, const char *typed, cua_arena *arena)
 {
-    while (*choices) {
-        size_t length = strcspn(choices, "|");
-        if (strlen(typed) == length && !strncasecmp(choices, typed, length))
-            return cua_arena_copy(arena, choices, length);
-        choices += length + (choices[length] == '|');
-    }
-    return NULL;
+    const char *word;
+    return cua_word_find(choices, typed, &word) < 0 ? NULL
+                                                    : cua_arena_copy(arena, word, strlen(typed));
 }
 
 static const struct option *find_option(const getopt_tables *tables, int code)

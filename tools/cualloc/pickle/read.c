@@ -125,8 +125,9 @@ static int by_address(const void *left, const void *right)
 
 static void order_segments(cli_document *document, cua_snapshot_device *device)
 {
-    if (device->segments)
-        qsort(device->segments, device->segment_count, sizeof *device->segments, by_address);
+    if (!device->segments)
+        return;
+    qsort(device->segments, device->segment_count, sizeof *device->segments, by_address);
     for (size_t i = 1; i < device->segment_count; i++)
         if (device->segments[i - 1].addr + device->segments[i - 1].bytes > device->segments[i].addr)
             cli_document_refuse(document, "two segments overlap at 0x%" PRIx64,

@@ -90,7 +90,7 @@ typedef struct {
 static bool pick_frames(cli_sites *sites, const cli_value *list, picked_frames *picked)
 {
     size_t count = cli_list_count(sites->document, list, "frames");
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; list && i < count; i++) {
         const known_frame *known = frame_of(sites, list->items[i]);
         if (!known)
             return false;

@@ -68,13 +68,13 @@ static void *allocate(machine *m, size_t count, size_t item_bytes)
 /* The file's size limit keeps every count below 2^31. */
 static bool reserve(machine *m, cli_value *list, size_t count)
 {
-    if (count <= list->capacity)
+    if (list->items && count <= list->capacity)
         return true;
     size_t capacity = cua_max(count, 2 * (uint64_t)list->capacity);
     cli_value **items = (cli_value **)allocate(m, capacity, sizeof(cli_value *));
     if (!items)
         return false;
-    for (size_t i = 0; i < list->count; i++)
+    for (size_t i = 0; list->items && i < list->count; i++)
         items[i] = list->items[i];
     list->items = items;
     list->capacity = (uint32_t)capacity;
@@ -177,7 +177,7 @@ static bool move_into(machine *m, cli_value *target, cli_value_kind kind, size_t
         return false;
     if (target->kind != kind || (kind == CLI_VALUE_DICT && count % 2))
         return damaged(m, "items do not suit their container");
-    if (!reserve(m, target, target->count + count))
+    if (count && !reserve(m, target, target->count + count))
         return false;
     for (size_t depth = count; depth--;)
         if (!(target->items[target->count++] = peek(m, depth)))

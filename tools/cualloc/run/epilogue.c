@@ -61,7 +61,6 @@ static void fold_use(folded *all, use one)
         all->neediest = one;
     all->lowest_peak_bytes = cua_min(all->lowest_peak_bytes, totals->peak_allocated_bytes);
     all->simulated |= one.device->simulated;
-    all->cut_short |= !one.process->finished;
 
     add_counts(&all->counts, counts);
     if (churns(totals))
@@ -197,10 +196,16 @@ void cli_epilogue_summary(const cua_summary *processes, size_t count, cua_text *
     for (const cua_summary *process = processes; process < processes + count; process++) {
         for (size_t i = 0; i < process->device_count; i++)
             fold_use(&all, (use){process, &process->devices[i]});
+        all.cut_short |= !process->finished;
         if (process->device_count) {
             users++;
             last_user = process;
         }
+    }
+    if (!users && all.cut_short) {
+        cua_text_puts(
+            out, "cualloc: CUDA was started, but the job ended abruptly and left no figures.\n");
+        return;
     }
     if (!users) {
         cua_page_wrap(&page, 2,
