@@ -32,7 +32,6 @@ static int runtime_holds(struct dl_phdr_info *module, size_t size, void *argumen
     const search *asked = argument;
     for (int i = 0; contains(module, asked->runtime_code) && i < module->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         const void *data = (const void *)(module->dlpi_addr + segment->p_vaddr);
         if (segment->p_type == PT_LOAD && segment->p_flags & PF_W &&
             memmem(data, segment->p_memsz, &asked->wanted, sizeof asked->wanted))

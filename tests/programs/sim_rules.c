@@ -53,15 +53,15 @@ static void small_requests_pack_and_large_ones_round(void)
     EXPECT(allocate(MIB + 1) < third);
 }
 
-static void an_untouched_device_costs_no_host_memory(void)
+static void a_uniform_device_costs_no_host_memory(void)
 {
     CUdeviceptr all = allocate(80 * GIB), more;
     EXPECT(cuMemAlloc(&more, 1) == CUDA_ERROR_OUT_OF_MEMORY);
-    OK(cuMemsetD8(all, 0, 80 * GIB));
+    OK(cuMemsetD8(all, 3, 80 * GIB));
     OK(cuMemsetD8(all + 79 * GIB - 1, 7, 2));
     OK(cuMemcpyDtoD(all, all + 78 * GIB, 2 * GIB));
     OK(cuCtxSynchronize());
-    EXPECT(byte_at(all + GIB - 1) == 7 && byte_at(all + GIB) == 7 && byte_at(all + GIB + 1) == 0);
+    EXPECT(byte_at(all + GIB - 1) == 7 && byte_at(all + GIB) == 7 && byte_at(all + GIB + 1) == 3);
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     EXPECT((size_t)usage.ru_maxrss * 1024 < 256 * MIB);
@@ -134,6 +134,16 @@ static void the_first_launch_takes_memory(void)
     EXPECT(held() == 34 * MIB + 1024);
 }
 
+static void a_limit_takes_memory(void)
+{
+    OK(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, GIB));
+    EXPECT(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, MIB) == CUDA_ERROR_OUT_OF_MEMORY && held() == GIB);
+    OK(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, MIB));
+    EXPECT(held() == MIB);
+    OK(cuDevicePrimaryCtxReset(0));
+    EXPECT(held() == 0);
+}
+
 static void a_graph_keeps_its_memory_until_trimmed(void)
 {
     CUdeviceptr result = allocate(1), scratch;
@@ -199,11 +209,12 @@ static const struct {
     void (*check)(void);
 } rules[] = {
     RULE(small_requests_pack_and_large_ones_round),
-    RULE(an_untouched_device_costs_no_host_memory),
+    RULE(a_uniform_device_costs_no_host_memory),
     RULE(a_missing_wait_corrupts),
     RULE(work_on_unmapped_memory_breaks_its_context),
     RULE(a_free_waits_for_a_kernel_that_waits_for_the_host),
     RULE(the_first_launch_takes_memory),
+    RULE(a_limit_takes_memory),
     RULE(a_graph_keeps_its_memory_until_trimmed),
     RULE(the_nth_call_fails_once_or_for_good),
     RULE(a_look_up_honours_version_and_flags),

@@ -84,7 +84,7 @@ const char *nvmlErrorString(nvmlReturn_t result)
 
 static nvmlDevice_t handle_of(unsigned index)
 {
-    return (nvmlDevice_t)(uintptr_t)(index + 1); /* NOLINT(performance-no-int-to-ptr) */
+    return (nvmlDevice_t)(uintptr_t)(index + 1);
 }
 
 static nvmlReturn_t describe(nvmlDevice_t device, const void *answer, cualloc_sim_card *card)

@@ -50,22 +50,24 @@ static bool translate(sim_place place, bool writing, run *found)
     return true;
 }
 
-static unsigned char *bytes_of(run span, bool writing)
+static const unsigned char *readable(run span)
 {
-    return span.storage ? sim_storage_at(span.storage, span.offset, writing)
+    return span.storage ? sim_storage_read(span.storage, span.offset)
                         : sim_host_pointer(span.offset);
 }
 
-static void clear(run span, uint64_t bytes)
+static unsigned char *writable(run span)
 {
-    unsigned char *target = bytes_of(span, false);
-    if (target)
-        memset(target, 0, bytes);
+    return span.storage ? sim_storage_write(span.storage, span.offset)
+                        : sim_host_pointer(span.offset);
 }
 
-static bool all_zero(const unsigned char *data, uint64_t bytes)
+static void set(run span, unsigned char value, uint64_t bytes)
 {
-    return !data || (!data[0] && !memcmp(data, data + 1, bytes - 1));
+    if (span.storage)
+        sim_storage_set(span.storage, span.offset, value, bytes);
+    else
+        memset(writable(span), value, bytes);
 }
 
 bool sim_copy_bytes(sim_place to, sim_place from, uint64_t bytes)
@@ -75,11 +77,11 @@ bool sim_copy_bytes(sim_place to, sim_place from, uint64_t bytes)
         if (!translate(from, false, &source) || !translate(to, true, &target))
             return false;
         uint64_t step = cua_min(bytes, cua_min(source.bytes, target.bytes));
-        const unsigned char *data = bytes_of(source, false);
-        if (all_zero(data, step))
-            clear(target, step);
+        const unsigned char *data = readable(source);
+        if (sim_storage_uniform(data, step))
+            set(target, *data, step);
         else
-            memmove(bytes_of(target, true), data, step);
+            memmove(writable(target), data, step);
         from.address += step;
         to.address += step;
         bytes -= step;
@@ -87,7 +89,6 @@ bool sim_copy_bytes(sim_place to, sim_place from, uint64_t bytes)
     return true;
 }
 
-/* `to` is aligned to the pattern unless all of its bytes are alike. */
 static void repeat(unsigned char *to, uint32_t pattern, uint64_t bytes)
 {
     uint64_t done = cua_min(bytes, sizeof pattern);
@@ -103,10 +104,10 @@ bool sim_fill_bytes(uint64_t to, uint32_t pattern, uint64_t bytes)
         if (!translate((sim_place){.address = to}, true, &target))
             return false;
         uint64_t step = cua_min(bytes, target.bytes);
-        if (pattern)
-            repeat(bytes_of(target, true), pattern, step);
+        if (pattern == SIM_EVERY_BYTE((unsigned char)pattern))
+            set(target, (unsigned char)pattern, step);
         else
-            clear(target, step);
+            repeat(writable(target), pattern, step);
         to += step;
         bytes -= step;
     }
@@ -127,8 +128,7 @@ bool sim_load_word(uint64_t address, uint32_t *value)
     run source;
     if (!translate_word(address, false, &source))
         return false;
-    atomic_uint *word = (atomic_uint *)bytes_of(source, false);
-    *value = word ? *word : 0;
+    *value = *(const atomic_uint *)readable(source);
     return true;
 }
 
@@ -137,7 +137,7 @@ bool sim_store_word(uint64_t address, uint32_t value)
     run target;
     if (!translate_word(address, true, &target))
         return false;
-    *(atomic_uint *)bytes_of(target, true) = value;
+    *(atomic_uint *)writable(target) = value;
     return true;
 }
 

@@ -1,4 +1,6 @@
 /* Primary, own and green contexts, and peer access between them. */
+#include <string.h>
+
 #include "sim/driver/memory.h"
 #include "sim/driver/work.h"
 
@@ -25,6 +27,7 @@ static CUresult start(CUcontext context)
     uint64_t bytes = is_green(context) ? 0 : sim.context_bytes;
     SIM_TRY(sim_charge(context->device, bytes));
     context->charged_bytes = bytes;
+    memset(context->limits, 0, sizeof context->limits);
     context->launched = false;
     context->peers = 0;
     context->stuck = CUDA_SUCCESS;
@@ -245,6 +248,35 @@ CUresult sim_context_flags(unsigned *flags)
 CUresult sim_context_set_flags(unsigned flags)
 {
     sim_self.current->flags = flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_context_limit(size_t *value, CUlimit limit)
+{
+    SIM_TRY(sim_require(value && limit < CU_LIMIT_MAX));
+    *value = sim_self.current->root->limits[limit];
+    return CUDA_SUCCESS;
+}
+
+/* The memory behind a limit: a stack for each thread that can be resident, or one buffer. */
+static uint64_t limit_bytes(CUlimit limit, uint64_t value)
+{
+    value = cua_min(value, sim.device_bytes + 1);
+    if (limit == CU_LIMIT_STACK_SIZE)
+        return value * SIM_SM_COUNT * SIM_THREADS_PER_SM;
+    return limit == CU_LIMIT_PRINTF_FIFO_SIZE || limit == CU_LIMIT_MALLOC_HEAP_SIZE ? value : 0;
+}
+
+CUresult sim_context_set_limit(CUlimit limit, size_t value)
+{
+    CUcontext context = sim_self.current->root;
+    SIM_TRY(sim_require(limit < CU_LIMIT_MAX));
+    uint64_t old_bytes = limit_bytes(limit, context->limits[limit]),
+             bytes = limit_bytes(limit, value);
+    SIM_TRY(sim_charge(context->device, cua_less(bytes, old_bytes)));
+    sim_refund(context->device, cua_less(old_bytes, bytes));
+    context->charged_bytes += bytes - old_bytes;
+    context->limits[limit] = value;
     return CUDA_SUCCESS;
 }
 

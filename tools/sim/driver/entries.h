@@ -2,7 +2,7 @@
  *
  * A row is X(symbol, first version, per-thread twin, needs, body, parameter types...). Versions of
  * one call stand oldest first. A body runs under the driver's lock, unless it is QUICK, and only
- * when its needs are met. */
+ * when its needs are met. Trailing parameters that mean nothing here may be left out. */
 #pragma once
 
 #include <cuda.h>
@@ -56,6 +56,7 @@ enum {
       CUcontext *, void *, unsigned, CUdevice) \
     X(cuCtxDestroy, 2000, ONE, INIT, sim_context_destroy, CUcontext) \
     X(cuCtxDestroy_v2, 4000, ONE, INIT, sim_context_destroy, CUcontext) \
+    X(cuCtxDetach, 2000, ONE, INIT, sim_context_destroy, CUcontext) \
     X(cuCtxPushCurrent_v2, 4000, ONE, INIT | QUICK, sim_context_push, CUcontext) \
     X(cuCtxPopCurrent_v2, 4000, ONE, INIT | QUICK, sim_context_pop, CUcontext *) \
     X(cuCtxSetCurrent, 4000, ONE, INIT | QUICK, sim_context_set, CUcontext) \
@@ -66,6 +67,8 @@ enum {
     X(cuCtxGetApiVersion, 3020, ONE, INIT | QUICK, sim_context_api_version, CUcontext, unsigned *) \
     X(cuCtxGetFlags, 7000, ONE, CTX, sim_context_flags, unsigned *) \
     X(cuCtxSetFlags, 12010, ONE, CTX, sim_context_set_flags, unsigned) \
+    X(cuCtxGetLimit, 3010, ONE, CTX, sim_context_limit, size_t *, CUlimit) \
+    X(cuCtxSetLimit, 3010, ONE, CTX, sim_context_set_limit, CUlimit, size_t) \
     X(cuCtxGetStreamPriorityRange, 5050, ONE, CTX, sim_priority_range, int *, int *) \
     X(cuCtxSynchronize_v2, 13000, ONE, INIT | QUICK, sim_context_synchronize, CUcontext) \
     X(cuCtxRecordEvent, 12050, ONE, INIT, sim_context_record, CUcontext, CUevent) \
@@ -87,6 +90,7 @@ enum {
     X(cuStreamCreate, 2000, ONE, CTX, sim_stream_create, CUstream *, unsigned) \
     X(cuStreamCreateWithPriority, 5050, ONE, CTX, sim_stream_create_ranked, \
       CUstream *, unsigned, int) \
+    X(cuStreamDestroy, 2000, ONE, INIT, sim_stream_destroy, CUstream) \
     X(cuStreamDestroy_v2, 4000, ONE, INIT, sim_stream_destroy, CUstream) \
     X(cuStreamGetCtx, 9020, PTSZ, INIT, sim_stream_context, CUstream, CUcontext *) \
     X(cuStreamGetCtx_v2, 12050, PTSZ, INIT, sim_stream_contexts, \
@@ -105,6 +109,8 @@ enum {
     X(cuStreamWriteValue32_v2, 11070, PTSZ, INIT, sim_stream_write_value, \
       CUstream, CUdeviceptr, cuuint32_t, unsigned) \
     X(cuLaunchHostFunc, 10000, PTSZ, INIT, sim_launch_host, CUstream, CUhostFn, void *) \
+    X(cuStreamAddCallback, 5000, PTSZ, INIT, sim_stream_add_callback, \
+      CUstream, CUstreamCallback, void *, unsigned) \
     X(cuEventCreate, 2000, ONE, CTX, sim_event_create, CUevent *, unsigned) \
     X(cuEventDestroy_v2, 4000, ONE, INIT, sim_event_destroy, CUevent) \
     X(cuEventRecord, 2000, PTSZ, INIT, sim_event_record, CUevent, CUstream) \
@@ -135,6 +141,8 @@ enum {
       CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUDA_MEM_ALLOC_NODE_PARAMS *) \
     X(cuGraphAddMemFreeNode, 11040, ONE, CTX, sim_graph_add_free, \
       CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUdeviceptr) \
+    X(cuGraphInstantiate, 10000, ONE, CTX, sim_graph_instantiate_v2, \
+      CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
     X(cuGraphInstantiate_v2, 11000, ONE, CTX, sim_graph_instantiate_v2, \
       CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
     X(cuGraphInstantiateWithFlags, 11040, ONE, CTX, sim_graph_instantiate, \
@@ -249,6 +257,12 @@ enum {
       CUfunction *, CUmodule, const char *) \
     X(cuModuleGetGlobal_v2, 3020, ONE, CTX, sim_module_global, \
       CUdeviceptr *, size_t *, CUmodule, const char *) \
+    X(cuLibraryLoadData, 12000, ONE, CTX, sim_library_load, \
+      CUmodule *, const void *, CUjit_option *, void **, unsigned) \
+    X(cuLibraryLoadFromFile, 12000, ONE, CTX, sim_library_load_file, \
+      CUmodule *, const char *, CUjit_option *, void **, unsigned) \
+    X(cuLibraryGetKernel, 12000, ONE, CTX, sim_module_function, CUfunction *, CUmodule, const char *) \
+    X(cuLibraryUnload, 12000, ONE, CTX, sim_module_unload, CUmodule) \
     X(cuLaunchKernel, 4000, PTSZ, CTX, sim_launch, \
       CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **, void **)
 /* clang-format on */

@@ -17,6 +17,7 @@
 #define SIM_PAGE_BYTES (2 * CUA_MIB)
 #define SIM_ALIGN_BYTES UINT64_C(512)
 #define SIM_SM_COUNT 108
+#define SIM_THREADS_PER_SM 2048
 
 typedef struct {
     unsigned index; /* as NVML counts */
@@ -40,6 +41,7 @@ struct CUctx_st {
     atomic_uint activity;   /* a root's busy streams plus its captures: 0 when it is idle */
     uint32_t peers;         /* a bit for each device whose memory this root may touch */
     uint64_t charged_bytes;
+    size_t limits[CU_LIMIT_MAX];
     CUstream legacy;
     CUstream gate; /* holds the waits of cuCtxWaitEvent; all later work queues behind it */
 };

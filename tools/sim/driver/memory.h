@@ -70,7 +70,7 @@ void sim_drop_regions(CUcontext context);
 
 static inline void *sim_host_pointer(uint64_t address)
 {
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+    return (void *)(uintptr_t)address;
 }
 
 static inline bool sim_host_addressed(const sim_region *region)

@@ -173,6 +173,21 @@ CUresult sim_module_load_file(CUmodule *loaded, const char *path)
     return result;
 }
 
+/* A library is a module of the current context. */
+
+CUresult sim_library_load(CUmodule *loaded, const void *image, CUjit_option *options, void **values,
+                          unsigned count)
+{
+    return sim_module_load_with(loaded, image, count, options, values);
+}
+
+CUresult sim_library_load_file(CUmodule *loaded, const char *path, CUjit_option *options,
+                               void **values, unsigned count)
+{
+    SIM_TRY(sim_require(!count || (options && values)));
+    return sim_module_load_file(loaded, path);
+}
+
 static CUresult check_module(CUmodule module)
 {
     CUA_LIST_EACH (link, &modules) {

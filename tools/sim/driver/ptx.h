@@ -9,14 +9,32 @@
 #define SIM_PTX_MAX_VALUES 256
 #define SIM_PTX_MAX_INSTRUCTIONS 256
 
-#define SIM_PTX_OPERATIONS(X)                                                                \
-    X(LOAD_PARAMETER, "ld.param")                                                            \
-    X(LOAD, "ld.global") X(STORE, "st.global") X(MOVE, "mov") X(TO_GLOBAL, "cvta.to.global") \
-        X(ADD, "add") X(SUBTRACT, "sub") X(MULTIPLY, "mul") X(MULTIPLY_LOW, "mul.lo")        \
-            X(MULTIPLY_WIDE, "mul.wide") X(MAD_LOW, "mad.lo") X(MAD_WIDE, "mad.wide")        \
-                X(FMA, "fma.rn") X(DIVIDE, "div") X(REMAINDER, "rem") X(MAXIMUM, "max")      \
-                    X(EQUAL, "setp.eq") X(BELOW, "setp.lt") X(ABOVE, "setp.gt")              \
-                        X(AT_LEAST, "setp.ge") X(SELECT, "selp") X(BRANCH, "bra") X(RETURN, "ret")
+/* clang-format off */
+#define SIM_PTX_OPERATIONS(X) \
+    X(LOAD_PARAMETER, "ld.param") \
+    X(LOAD, "ld.global") \
+    X(STORE, "st.global") \
+    X(MOVE, "mov") \
+    X(TO_GLOBAL, "cvta.to.global") \
+    X(ADD, "add") \
+    X(SUBTRACT, "sub") \
+    X(MULTIPLY, "mul") \
+    X(MULTIPLY_LOW, "mul.lo") \
+    X(MULTIPLY_WIDE, "mul.wide") \
+    X(MAD_LOW, "mad.lo") \
+    X(MAD_WIDE, "mad.wide") \
+    X(FMA, "fma.rn") \
+    X(DIVIDE, "div") \
+    X(REMAINDER, "rem") \
+    X(MAXIMUM, "max") \
+    X(EQUAL, "setp.eq") \
+    X(BELOW, "setp.lt") \
+    X(ABOVE, "setp.gt") \
+    X(AT_LEAST, "setp.ge") \
+    X(SELECT, "selp") \
+    X(BRANCH, "bra") \
+    X(RETURN, "ret")
+/* clang-format on */
 
 typedef enum {
 #define X(name, text) SIM_PTX_##name,

@@ -1,5 +1,6 @@
 #include "sim/driver/storage.h"
 
+#include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -15,27 +16,76 @@ static uint64_t chunk_bytes(const sim_storage *storage, uint64_t index)
     return cua_min(SIM_CHUNK_BYTES, storage->bytes - index * SIM_CHUNK_BYTES);
 }
 
-unsigned char *sim_storage_at(sim_storage *storage, uint64_t offset, bool writing)
+/* Every chunk that holds one value throughout is one of these, which are filled on first use. */
+static _Alignas(max_align_t) unsigned char uniform[UCHAR_MAX + 1][SIM_CHUNK_BYTES];
+
+static bool is_uniform(const unsigned char *chunk)
+{
+    return (uintptr_t)chunk - (uintptr_t)uniform < sizeof uniform;
+}
+
+static unsigned char *chunk_at(const sim_storage *storage, uint64_t index)
+{
+    return storage->chunks && storage->chunks[index] ? storage->chunks[index] : uniform[0];
+}
+
+static void replace(sim_storage *storage, uint64_t index, unsigned char *chunk)
+{
+    unsigned char *old = chunk_at(storage, index);
+    if (chunk == old)
+        return;
+    if (!storage->chunks)
+        storage->chunks = sim_new(chunk_count(storage) * sizeof *storage->chunks);
+    storage->chunks[index] = chunk;
+    if (!is_uniform(old))
+        sim_delete(old);
+}
+
+const unsigned char *sim_storage_read(const sim_storage *storage, uint64_t offset)
+{
+    if (storage->shared)
+        return storage->shared + offset;
+    return chunk_at(storage, offset / SIM_CHUNK_BYTES) + offset % SIM_CHUNK_BYTES;
+}
+
+unsigned char *sim_storage_write(sim_storage *storage, uint64_t offset)
 {
     if (storage->shared)
         return storage->shared + offset;
     uint64_t index = offset / SIM_CHUNK_BYTES;
-    if (!storage->chunks || !storage->chunks[index]) {
-        if (!writing)
-            return NULL;
-        if (!storage->chunks)
-            storage->chunks = sim_new(chunk_count(storage) * sizeof *storage->chunks);
-        storage->chunks[index] = sim_new(chunk_bytes(storage, index));
+    unsigned char *chunk = chunk_at(storage, index);
+    if (is_uniform(chunk)) {
+        unsigned char value = *chunk;
+        chunk = sim_new(chunk_bytes(storage, index));
+        if (value)
+            memset(chunk, value, chunk_bytes(storage, index));
+        replace(storage, index, chunk);
     }
-    return storage->chunks[index] + offset % SIM_CHUNK_BYTES;
+    return chunk + offset % SIM_CHUNK_BYTES;
+}
+
+void sim_storage_set(sim_storage *storage, uint64_t offset, unsigned char value, uint64_t bytes)
+{
+    uint64_t index = offset / SIM_CHUNK_BYTES;
+    bool whole = bytes == chunk_bytes(storage, index);
+    if (storage->shared || (!whole && chunk_at(storage, index) != uniform[value])) {
+        memset(sim_storage_write(storage, offset), value, bytes);
+        return;
+    }
+    if (*uniform[value] != value)
+        memset(uniform[value], value, SIM_CHUNK_BYTES);
+    replace(storage, index, uniform[value]);
+}
+
+bool sim_storage_uniform(const unsigned char *data, uint64_t bytes)
+{
+    return is_uniform(data) || !memcmp(data, data + 1, bytes - 1);
 }
 
 static void drop_chunks(sim_storage *storage)
 {
-    for (uint64_t i = 0; storage->chunks && i < chunk_count(storage); i++) {
-        if (storage->chunks[i])
-            sim_delete(storage->chunks[i]);
-    }
+    for (uint64_t i = 0; storage->chunks && i < chunk_count(storage); i++)
+        replace(storage, i, uniform[0]);
     sim_delete(storage->chunks);
     storage->chunks = NULL;
 }
@@ -69,7 +119,7 @@ CUresult sim_storage_share(sim_storage *storage)
     }
     SIM_TRY(sim_storage_attach(storage, fd));
     for (uint64_t i = 0; storage->chunks && i < chunk_count(storage); i++) {
-        if (storage->chunks[i])
+        if (chunk_at(storage, i) != uniform[0])
             memcpy(storage->shared + i * SIM_CHUNK_BYTES, storage->chunks[i],
                    chunk_bytes(storage, i));
     }

@@ -181,7 +181,7 @@ CUresult sim_stream_priority(CUstream stream, int *priority)
     return CUDA_SUCCESS;
 }
 
-static CUresult open_for_waiting(CUstream *stream)
+static CUresult open_uncaptured(CUstream *stream)
 {
     SIM_TRY(sim_stream_open(stream));
     sim_capture *capture = (*stream)->capture;
@@ -191,7 +191,7 @@ static CUresult open_for_waiting(CUstream *stream)
 
 CUresult sim_stream_query(CUstream stream)
 {
-    SIM_TRY(open_for_waiting(&stream));
+    SIM_TRY(open_uncaptured(&stream));
     CUcontext context = stream->context;
     /* Polling must not add waits without end, nor move the end that it is looking for. */
     sim_mark end =
@@ -201,7 +201,7 @@ CUresult sim_stream_query(CUstream stream)
 
 CUresult sim_stream_synchronize(CUstream stream)
 {
-    SIM_TRY(open_for_waiting(&stream));
+    SIM_TRY(open_uncaptured(&stream));
     CUcontext context = stream->context;
     sim_wait(sim_stream_end(stream));
     return sim_check_context(context);
@@ -262,6 +262,8 @@ CUresult sim_stream_write_value(CUstream stream, CUdeviceptr address, cuuint32_t
 
 typedef struct {
     CUhostFn function;
+    CUstreamCallback callback; /* in place of `function` */
+    CUstream handle;
     void *user;
 } host_call;
 
@@ -269,16 +271,31 @@ static bool call_host(const void *data)
 {
     const host_call *call = data;
     sim_self.in_callback = true;
-    call->function(call->user);
+    if (call->function)
+        call->function(call->user);
+    else
+        call->callback(call->handle, sim_self.executing->stuck, call->user);
     sim_self.in_callback = false;
     return true;
 }
 
+static CUresult queue_host_call(host_call call)
+{
+    CUstream stream = call.handle;
+    SIM_TRY(sim_require(call.function || call.callback));
+    SIM_TRY(call.function ? sim_stream_open(&stream) : open_uncaptured(&stream));
+    sim_submit(stream, sim_work_new(call_host, true, &call, sizeof call));
+    return CUDA_SUCCESS;
+}
+
 CUresult sim_launch_host(CUstream stream, CUhostFn function, void *user)
 {
-    SIM_TRY(sim_require(function));
-    SIM_TRY(sim_stream_open(&stream));
-    sim_submit(stream,
-               sim_work_new(call_host, true, &(host_call){function, user}, sizeof(host_call)));
-    return CUDA_SUCCESS;
+    return queue_host_call((host_call){.function = function, .handle = stream, .user = user});
+}
+
+CUresult sim_stream_add_callback(CUstream stream, CUstreamCallback callback, void *user,
+                                 unsigned flags)
+{
+    SIM_TRY(sim_require(!flags));
+    return queue_host_call((host_call){.callback = callback, .handle = stream, .user = user});
 }

@@ -226,5 +226,7 @@ API(cudaDeviceCanAccessPeer, NEEDS_DRIVER, CU(cuDeviceCanAccessPeer), int *, int
 API(cudaDeviceEnablePeerAccess, NEEDS_CONTEXT, enable_peer, int, unsigned)
 API(cudaDeviceDisablePeerAccess, NEEDS_CONTEXT, disable_peer, int)
 API(cudaDeviceGetStreamPriorityRange, NEEDS_CONTEXT, CU(cuCtxGetStreamPriorityRange), int *, int *)
+API(cudaDeviceGetLimit, NEEDS_CONTEXT, CU(cuCtxGetLimit), size_t *, CUlimit)
+API(cudaDeviceSetLimit, NEEDS_CONTEXT, CU(cuCtxSetLimit), CUlimit, size_t)
 API_VOID(cudaDeviceSynchronize, NEEDS_CONTEXT, CU(cuCtxSynchronize))
 API_VOID(cudaDeviceReset, NEEDS_DRIVER, reset)

@@ -44,8 +44,8 @@ typedef struct {
 
 static _Thread_local configuration pushed;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): nvcc chooses these names. Trailing parameters that the
- * simulator has no use for are left out. */
+/* Trailing parameters that the simulator has no use for are left out.
+ * NOLINTBEGIN(misc-unused-parameters): nvcc fixes the others. */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -104,7 +104,7 @@ CUA_EXPORT int __cudaGetKernel(const void **kernel, const void *host)
 }
 
 #pragma GCC diagnostic pop
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(misc-unused-parameters) */
 
 static CUresult load_function(symbol *kernel)
 {
@@ -216,6 +216,7 @@ API_PTDS(cudaMemcpyFromSymbol, copy_from_symbol, CUdeviceptr, const void *, size
 API(cudaFuncGetAttributes, NEEDS_CONTEXT, describe_function, struct cudaFuncAttributes *,
     const void *)
 API(cudaFuncSetAttribute, NEEDS_CONTEXT, tune_function, const void *)
+API(cudaFuncSetCacheConfig, NEEDS_CONTEXT, tune_function, const void *)
 API(cudaOccupancyMaxActiveBlocksPerMultiprocessor, NEEDS_CONTEXT, occupancy, int *, const void *,
     int)
 API(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, NEEDS_CONTEXT, occupancy, int *,

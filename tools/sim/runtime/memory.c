@@ -49,6 +49,23 @@ static CUresult copy_async(CUdeviceptr to, CUdeviceptr from, size_t bytes, enum 
     return CU(cuMemcpyAsync)(to, from, bytes, stream);
 }
 
+static CUresult copy_rows(CUdeviceptr to, size_t to_pitch, CUdeviceptr from, size_t from_pitch,
+                          size_t width, size_t height, enum cudaMemcpyKind kind)
+{
+    SIM_TRY(sim_require(width <= to_pitch && width <= from_pitch));
+    for (size_t row = 0; row < height; row++)
+        SIM_TRY(copy(to + row * to_pitch, from + row * from_pitch, width, kind));
+    return CUDA_SUCCESS;
+}
+
+static CUresult fill_rows(CUdeviceptr to, size_t pitch, int value, size_t width, size_t height)
+{
+    SIM_TRY(sim_require(width <= pitch));
+    for (size_t row = 0; row < height; row++)
+        SIM_TRY(CU(cuMemsetD8_v2)(to + row * pitch, (unsigned char)value, width));
+    return CUDA_SUCCESS;
+}
+
 static CUresult copy_peer(CUdeviceptr to, int to_device, CUdeviceptr from, int from_device,
                           size_t bytes)
 {
@@ -120,6 +137,9 @@ API_PTSZ(cudaMemcpyAsync, copy_async, CUdeviceptr, CUdeviceptr, size_t, enum cud
 API(cudaMemcpyPeer, NEEDS_CONTEXT, copy_peer, CUdeviceptr, int, CUdeviceptr, int, size_t)
 API(cudaMemcpyPeerAsync, NEEDS_CONTEXT, copy_peer_async, CUdeviceptr, int, CUdeviceptr, int, size_t,
     CUstream)
+API_PTDS(cudaMemcpy2D, copy_rows, CUdeviceptr, size_t, CUdeviceptr, size_t, size_t, size_t,
+         enum cudaMemcpyKind)
+API_PTDS(cudaMemset2D, fill_rows, CUdeviceptr, size_t, int, size_t, size_t)
 API_PTDS(cudaMemset, CU(cuMemsetD8_v2), CUdeviceptr, int, size_t)
 API_PTSZ(cudaMemsetAsync, CU(cuMemsetD8Async), CUdeviceptr, int, size_t, CUstream)
 

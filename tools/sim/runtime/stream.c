@@ -43,6 +43,8 @@ API_PTSZ(cudaStreamGetPriority, CU(cuStreamGetPriority), CUstream, int *)
 API_PTSZ(cudaStreamQuery, CU(cuStreamQuery), CUstream)
 API_PTSZ(cudaStreamSynchronize, CU(cuStreamSynchronize), CUstream)
 API_PTSZ(cudaStreamWaitEvent, CU(cuStreamWaitEvent), CUstream, CUevent, unsigned)
+API_PTSZ(cudaStreamAddCallback, CU(cuStreamAddCallback), CUstream, CUstreamCallback, void *,
+         unsigned)
 API_PTSZ(cudaLaunchHostFunc, CU(cuLaunchHostFunc), CUstream, CUhostFn, void *)
 
 API(cudaEventCreate, NEEDS_CONTEXT, create_event, CUevent *)
