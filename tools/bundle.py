@@ -61,7 +61,9 @@ class Bundler:
                 continue
             info = Path(package["extracted_package_dir"]) / "info"
             texts = folder / package["name"]
-            shutil.copytree(info / "licenses", texts, copy_function=shutil.copyfile, dirs_exist_ok=True)
+            shutil.copytree(
+                info / "licenses", texts, copy_function=shutil.copyfile, dirs_exist_ok=True
+            )
             if "LGPL-3" in package["license"]:
                 shutil.copy(GPL, texts)
             home = json.loads((info / "about.json").read_text())["home"]

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Fuzzes the readers of settings, dumps, traces, pickles and logs, under ASan and UBSan. An input
+# that fails is left in build-fuzz/; give it to build-fuzz/bin/fuzz_READER to see the fault again.
+#
+# usage: tools/fuzz.sh [READER [LIBFUZZER_OPTION...]]
+#   With no options, a short run from a fixed seed. Try: tools/fuzz.sh dump -max_total_time=600
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+[[ ${1-} != @(-h|--help) ]] || { usage && exit; }
+read -ra readers <<<"${1:-settings dump trace pickle log}"
+options=("${@:2}")
+((${#options[@]})) || options=(-seed=1 -runs=30000 -max_total_time=20)
+
+"$ROOT/tools/setup.sh" lint
+folder=$ROOT/build-fuzz
+cmake -S "$ROOT" -B "$folder" --log-level=WARNING -DCMAKE_C_COMPILER=clang \
+    -DCMAKE_CXX_COMPILER=clang++ -DCUALLOC_SANITIZE=fuzzer-no-link,address,undefined
+cmake --build "$folder" --parallel "$(nproc)" --target "${readers[@]/#/fuzz_}"
+
+cd "$folder"
+rm -rf corpus
+python3 "$ROOT/tests/fuzz/seeds.py" corpus
+for reader in "${readers[@]}"; do
+    say "Fuzzing the $reader reader"
+    "bin/fuzz_$reader" -verbosity=0 -print_funcs=0 -timeout=20 -max_len=16384 \
+        "-artifact_prefix=$reader-" "${options[@]}" "corpus/$reader"
+done
