@@ -194,7 +194,8 @@ static void a_list_that_is_emptied_every_epoch_is_no_leak(void **state)
         }
         for (size_t i = 0; i < CUA_COUNT(list); i++)
             book_remove(it.ledger, &list[i]);
-        it.steady = true; train(&it);
+        it.steady = true;
+        train(&it);
     }
     book_close(it.ledger);
 }
