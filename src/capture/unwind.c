@@ -70,6 +70,9 @@ cua_unwinder *cua_unwinder_choose(void)
 {
     int before = errno;
     cua_unwinder *chosen = open_libunwind();
+#ifdef __SANITIZE_THREAD__
+    chosen = NULL; /* it locks a mutex at a thread's exit, after the sanitizer has let go of it */
+#endif
     chosen = chosen ? chosen : backtrace;
     void *address;
     chosen(&address, 1); /* each sets itself up on first use */

@@ -2,6 +2,7 @@
  * each test has a GPU of its own. */
 #include <errno.h>
 #include <glob.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +37,10 @@ static void survey_pool(cua_account *account, cua_survey *survey)
 
 static uint64_t free_bytes(cua_account *account)
 {
-    return TOTAL_BYTES - cua_account_charged_bytes(account);
+    cua_lock_take(&account->lock);
+    uint64_t charged_bytes = cua_account_charged_bytes(account);
+    cua_lock_drop(&account->lock);
+    return TOTAL_BYTES - charged_bytes;
 }
 
 static void lend_from_pool(cua_account *account, uint64_t segment_bytes, uint64_t block_bytes)
@@ -250,6 +254,42 @@ static void the_true_peak_includes_what_was_spilled(void **state)
     assert_int_equal(device->sites[device->site_count - 1].spilled_bytes, 30 * CUA_MIB);
 }
 
+static atomic_uint next_worker;
+
+/* Takes a segment of its own, uses it and gives it back, again and again. */
+static void *churn_tensors(void *gpu)
+{
+    int ordinal = ((cua_account *)gpu)->ordinal;
+    uint64_t addr = 13 * BASE + next_worker++ * CUA_GIB;
+    for (int i = 0; i < 2000; i++) {
+        uint64_t ticket = watch(gpu, CUA_VIA_MALLOC, addr, 2 * CUA_MIB);
+        cua_pytorch_tensor(ordinal, addr, 512, TOTAL_BYTES);
+        cua_pytorch_tensor(ordinal, addr, -512, TOTAL_BYTES);
+        cua_watch_end(CUA_VIA_MALLOC, addr, ticket, 0);
+    }
+    return NULL;
+}
+
+static void snapshots_are_whole_while_threads_allocate(void **state)
+{
+    (void)state;
+    cua_account *gpu = new_gpu();
+    pthread_t threads[4];
+    for (size_t i = 0; i < CUA_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, churn_tensors, gpu), 0);
+    for (int i = 0; i < 20; i++) {
+        cua_monitor_step();
+        cua_snapshot_destroy(&snapshot);
+        assert_int_equal(cua_monitor_snapshot(&snapshot, "live"), CUA_OK);
+        const cua_snapshot_device *device = cua_snapshot_find_device(&snapshot, gpu->ordinal);
+        uint64_t shared = device->share_count ? device->shares[0].bytes : 0;
+        assert_int_equal(live_by_sites(device), device->allocated_bytes + shared);
+    }
+    for (size_t i = 0; i < CUA_COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(look_at(gpu)->counts.requests, 2000 * CUA_COUNT(threads));
+}
+
 /* Returns how many reports a failure printed. */
 static int refuse(cua_account *gpu, const char *site, bool may_recover)
 {
@@ -332,6 +372,7 @@ int main(void)
         cmocka_unit_test(tensors_stand_for_their_pages),
         cmocka_unit_test(tensors_stand_for_a_block_of_the_pool),
         cmocka_unit_test(the_true_peak_includes_what_was_spilled),
+        cmocka_unit_test(snapshots_are_whole_while_threads_allocate),
         cmocka_unit_test(a_site_is_reported_once_and_reports_are_limited),
         cmocka_unit_test(only_the_latest_requested_dumps_are_kept),
         cmocka_unit_test(a_snapshot_survives_the_failure_of_any_host_allocation),
