@@ -211,7 +211,7 @@ static bool remember(machine *m, uint64_t number)
 
 static bool recall(machine *m, uint64_t number)
 {
-    if (number >= m->memo.count || !m->memo.items[number])
+    if (!m->memo.items || number >= m->memo.count || !m->memo.items[number])
         return damaged(m, "a reference leads nowhere");
     return push(m, m->memo.items[number]);
 }
