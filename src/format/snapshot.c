@@ -79,20 +79,25 @@ static void strand_gap(uint64_t page_bytes, uint64_t start, uint64_t end,
         after->stranded_bytes += tail;
 }
 
+static void derive_gap(cua_snapshot_device *device, const cua_snapshot_segment *segment,
+                       cua_snapshot_block *before, cua_snapshot_block *after)
+{
+    uint64_t start = before ? before->addr + before->bytes - segment->addr : 0;
+    uint64_t end = cua_max(start, after ? after->addr - segment->addr : segment->bytes);
+    if (segment->page_bytes)
+        strand_gap(segment->page_bytes, start, end, before, after);
+    device->largest_idle_bytes = cua_max(device->largest_idle_bytes, end - start);
+}
+
 static void derive_gaps(cua_snapshot_device *device, cua_snapshot_segment *segment)
 {
     cua_snapshot_block *before = NULL;
-    for (size_t i = 0; i <= segment->block_count; i++) {
-        cua_snapshot_block *after = i < segment->block_count ? &segment->blocks[i] : NULL;
-        uint64_t start = before ? before->addr + before->bytes - segment->addr : 0;
-        uint64_t end = cua_max(start, after ? after->addr - segment->addr : segment->bytes);
-        if (after)
-            after->stranded_bytes = 0;
-        if (segment->page_bytes)
-            strand_gap(segment->page_bytes, start, end, before, after);
-        device->largest_idle_bytes = cua_max(device->largest_idle_bytes, end - start);
-        before = after;
+    for (size_t i = 0; i < segment->block_count; i++) {
+        segment->blocks[i].stranded_bytes = 0;
+        derive_gap(device, segment, before, &segment->blocks[i]);
+        before = &segment->blocks[i];
     }
+    derive_gap(device, segment, before, NULL);
     if (!segment->page_bytes)
         strand_whole_segment(segment);
 }

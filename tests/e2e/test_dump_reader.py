@@ -5,9 +5,9 @@ import json
 import resource
 
 import pytest
-from made_dumps import GIB, MIB, Dump
 
 from harness import DATA, SANITIZE
+from made_dumps import GIB, MIB, Dump
 
 SAMPLE = DATA / "dumps/version-1.json"
 TEXT = SAMPLE.read_bytes()

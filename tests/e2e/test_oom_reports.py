@@ -7,13 +7,14 @@ from decimal import Decimal
 
 import jsonschema
 import pytest
-from made_dumps import GIB, MIB, SCHEMA
 
 from harness import ROOT
+from made_dumps import GIB, MIB, SCHEMA
 
 CARD = {"CUALLOC_SIM_MEMORY": "8G", "CUALLOC_SIM_CONTEXT": "400M"}
 NEIGHBOUR = {"CUALLOC_SIM_NEIGHBOURS": "4121:python:4G"}
 SOURCE = (ROOT / "tests/programs/oom_causes.c").read_text().splitlines()
+MANUAL = " ".join((ROOT / "docs/oom-reports.md").read_text().split())
 FIRST_LINE = re.compile(
     r"cualloc: CUDA out of memory\. Tried to allocate S \(GPU 0; S total capacity; S already "
     r"allocated; S free; (S allowed; )?S reserved in total by cualloc\)".replace(
@@ -80,6 +81,7 @@ def test_each_cause_is_told_apart_and_its_figures_add_up(cause, program, cli, tm
     assert verdict(report).startswith(f"Cause ({cause}): ")
     for word in words:
         assert word in verdict(report)
+    assert verdict(report) in MANUAL
     whole, *parts = re.findall(r"(?m)^.{23} +(\d+\.\d\d) GiB", report.split("\n\n")[2])
     assert sum(map(Decimal, parts)) == Decimal(whole) == 8
 
@@ -103,9 +105,9 @@ def test_real_dumps_follow_the_schema(cause, program, tmp_path):
 
 
 @pytest.mark.parametrize("cause", ["fragmentation", "pinned"])
-def test_the_advised_setting_is_not_advised_again_once_it_is_on(cause, program):
-    report = program("oom_causes", cause, env=CARD, conf="expandable_segments:True", status=None)
-    assert "expandable_segments:True" not in report.stderr
+def test_the_advised_setting_does_help(cause, program):
+    result = program("oom_causes", cause, env=CARD, conf="expandable_segments:True", status=1)
+    assert result.stderr == "no request was refused\n"
 
 
 def test_the_dump_command_can_be_pasted_whatever_the_folder_is_called(program, cli, tmp_path):
@@ -122,7 +124,10 @@ def test_lines_come_from_debug_info_only_while_the_build_id_matches(program, cli
     dump = json.loads(path.read_text())
 
     def heaviest(**changes):
-        frames = [{**frame, "function": "old", "file": "", "line": 0, **changes} for frame in dump["frames"]]
+        frames = [
+            {**frame, "function": "old", "file": "", "line": 0, **changes}
+            for frame in dump["frames"]
+        ]
         path.write_text(json.dumps({**dump, "frames": frames}))
         site = json.loads(cli("report", path, "--format", "json").stdout)["devices"][0]["sites"][0]
         return site["label"], site["live_bytes"]
@@ -137,3 +142,4 @@ def test_starvation_is_told_apart_under_pytorch(torch_python, cli):
     report = report[report.index("cualloc: CUDA out of memory") :]
     assert verdict(report).startswith("Cause (starvation): cuMemAlloc failed outside PyTorch's")
     assert "torch.cuda.empty_cache()" in verdict(report)
+    assert verdict(report) in MANUAL

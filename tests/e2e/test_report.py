@@ -9,9 +9,9 @@ import unicodedata
 
 import jsonschema
 import pytest
-from made_dumps import GIB, MIB, SCHEMA, Dump
 
 from harness import CLI, DATA, SHARED
+from made_dumps import GIB, MIB, SCHEMA, Dump
 
 SAMPLE = DATA / "dumps/version-1.json"
 LINE = "/work/train.py:7:step"
@@ -41,7 +41,9 @@ def holey(dump, live_mib, **members):
 
 
 def growing(dump, mib_per_step, held):
-    return dump.hold(held, "/work/eval.py:5:keep", rising_steps=50, growth_bytes_per_step=mib_per_step * MIB)
+    return dump.hold(
+        held, "/work/eval.py:5:keep", rising_steps=50, growth_bytes_per_step=mib_per_step * MIB
+    )
 
 
 def with_device(dump, **members):
@@ -141,7 +143,10 @@ def test_an_earlier_failure_is_not_judged_by_later_figures(report):
 
 
 def labels(report, dump):
-    return {site["label"]: site["live_bytes"] for site in report(dump, form="json")["devices"][0]["sites"]}
+    return {
+        site["label"]: site["live_bytes"]
+        for site in report(dump, form="json")["devices"][0]["sites"]
+    }
 
 
 def test_stacks_are_grouped_by_the_users_innermost_line(report):
@@ -200,7 +205,10 @@ def test_folded_stacks_add_up_at_either_moment(report):
     dump = card().hold(GIB, "/w/net.py:3:forward", LINE).segment(MIB, (0, 512, None))
     dump.site("/w/net.py:4:forward", at_peak_bytes=2 * GIB)
     dump.device["peak_allocated_bytes"] += 2 * GIB
-    now = [f"GPU 0;train.py:7 in step;net.py:3 in forward {GIB}", "GPU 0;(no call site recorded) 512"]
+    now = [
+        f"GPU 0;train.py:7 in step;net.py:3 in forward {GIB}",
+        "GPU 0;(no call site recorded) 512",
+    ]
     assert report(dump, form="folded").splitlines() == now
     at_peak = report(dump, "--at", "peak", form="folded").splitlines()
     assert set(at_peak) == {*now, f"GPU 0;net.py:4 in forward {2 * GIB}"}
@@ -212,7 +220,9 @@ def test_a_baseline_shows_lines_that_grew_moved_came_and_went(report, tmp_path):
     new.hold(5 * MIB, "/b/new.py:1:h")
     arguments = ["--baseline", old.save(tmp_path / "old.json")]
     changes = report(new, *arguments, form="json")["baseline"]
-    assert [(s["label"], s["label_before"], s["live"]["change_bytes"]) for s in changes["sites"]] == [
+    assert [
+        (s["label"], s["label_before"], s["live"]["change_bytes"]) for s in changes["sites"]
+    ] == [
         ("net.py:14 in f", "net.py:12 in f", 2 * GIB),
         ("new.py:1 in h", None, 5 * MIB),
         ("old.py:1 in g", "old.py:1 in g", -MIB),

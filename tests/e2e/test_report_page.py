@@ -3,9 +3,9 @@
 import shutil
 
 import pytest
-from made_dumps import GIB, MIB, Dump, large_dump, record
 
 from harness import DATA
+from made_dumps import GIB, MIB, Dump, large_dump, record
 
 pytestmark = pytest.mark.extended
 
@@ -24,7 +24,7 @@ def browser():
 
 @pytest.fixture
 def show(browser, cli, tmp_path):
-    """show(DUMP or PATH, ARGUMENT...) opens its page, which must raise no error and load nothing."""
+    """show(DUMP or PATH, ARGUMENT...) opens its page, which must not fail or load anything."""
     problems, pages = [], []
     file = tmp_path / "report.html"
 
@@ -140,7 +140,9 @@ def test_markup_in_names_stays_text(show):
 def test_it_fits_a_phone_and_follows_the_colour_scheme(show):
     backgrounds = set()
     for scheme in ["light", "dark"]:
-        page = show(job("x" * 300), "--baseline", DATA / "dumps/version-1.json", width=360, scheme=scheme)
+        page = show(
+            job("x" * 300), "--baseline", DATA / "dumps/version-1.json", width=360, scheme=scheme
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from made_dumps import GIB, MIB, Dump
 
 SECOND = 10**9
@@ -36,9 +37,13 @@ def test_the_first_rank_to_fail_leads_and_is_compared_with_a_typical_one(job):
     later_oom, its_exit = rank(2, 7 * GIB, at_s=70).fail(GIB), rank(2, at_s=90)
     second = rank(1, 7 * GIB, at_s=53).fail(GIB)
     text, report = job(rank(0), second, later_oom, first.fail(2 * GIB), its_exit, rank(3))
-    assert "2 of 4 processes ran out of memory. First to fail: rank 2 on node0 (full), 3.0 s" in text
+    assert (
+        "2 of 4 processes ran out of memory. First to fail: rank 2 on node0 (full), 3.0 s" in text
+    )
     assert text.startswith("cualloc: CUDA out of memory. Tried to allocate 2.00 GiB (GPU 2;")
-    assert [(r["rank"], r["failed"], r["failed_first"], r["peak_bytes"]) for r in report["ranks"]] == [
+    assert [
+        (r["rank"], r["failed"], r["failed_first"], r["peak_bytes"]) for r in report["ranks"]
+    ] == [
         (0, False, False, GIB),
         (1, True, False, 7 * GIB),
         (2, True, True, 7 * GIB),
@@ -67,7 +72,9 @@ def test_ranks_that_each_see_only_their_own_gpu_are_not_strays(job):
 
 
 def test_a_large_job_is_summed_up_and_its_outlier_shown(job, cli):
-    text, report = job(*(rank(i, 5 * GIB if i == 777 else 2 * GIB, per_host=8) for i in range(1024)))
+    text, report = job(
+        *(rank(i, 5 * GIB if i == 777 else 2 * GIB, per_host=8) for i in range(1024))
+    )
     assert "None of 1024 processes ran out of memory" in text
     assert "to 5.00 GiB (rank 777)" in text
     assert "and 1021 more" in text

@@ -82,7 +82,8 @@ static cua_snapshot random_snapshot(uint64_t *seed)
     }
     snapshot.reason = "oom";
     snapshot.failure = cua_arena_alloc(arena, 1, sizeof(cua_failure));
-    *snapshot.failure = (cua_failure){.tried_bytes = maybe(seed, reserved), .call = "", .source = ""};
+    *snapshot.failure =
+        (cua_failure){.tried_bytes = maybe(seed, reserved), .call = "", .source = ""};
     cua_snapshot_derive(&snapshot);
     return snapshot;
 }

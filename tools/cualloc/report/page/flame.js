@@ -110,7 +110,8 @@ class Flame {
     pen.rect(x, y, span - 5, Flame.ROW);
     pen.clip();
     pen.fillStyle = colour ? colours.onColour : colours.text;
-    pen.fillText(`${node.label}  \u00b7  ${size(node.bytes)}`, x + 6, y + Flame.ROW / 2);
+    const sized = `${node.label}  \u00b7  ${size(node.bytes)}`; // a figure that is cut off would mislead
+    pen.fillText(pen.measureText(sized).width < span - 11 ? sized : node.label, x + 6, y + Flame.ROW / 2);
     pen.restore();
   }
 

@@ -18,7 +18,8 @@ function prepareDevice(device) {
   }
   device.sites = device.sites.filter((site) => site.stack_count || site.own_peak_bytes);
   const weight = (site) => Math.max(site.own_peak_bytes, site.stranded_bytes);
-  device.leaders = device.sites.filter(weight).sort((a, b) => weight(b) - weight(a)).slice(0, PALETTE.length);
+  device.sites.sort((a, b) => weight(b) - weight(a));
+  device.leaders = device.sites.filter(weight).slice(0, PALETTE.length);
   device.leaders.forEach((site, index) => (site.colour = PALETTE[index]));
   device.failed = report.failure?.current && report.failure.ordinal === device.ordinal;
 }

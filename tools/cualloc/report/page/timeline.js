@@ -67,7 +67,7 @@ class Timeline {
       const bytes = this.samples.map((_, i) => sum(stacks, (stack) => stack.timeline_bytes[i]));
       const changes = bytes.filter((value, i) => value !== (bytes[i - 1] ?? 0)).length;
       const falls = bytes.filter((value, i) => value < bytes[i - 1]).length;
-      return { site, bytes, unrest: falls * bytes.length + changes };
+      return { site, bytes, unrest: changes + falls };
     }).filter(({ bytes }) => bytes.some(Boolean)).sort((a, b) => a.unrest - b.unrest);
 
     const rest = this.samples.map((sample, i) =>
@@ -148,7 +148,7 @@ class Timeline {
 
   drawPeak(pen, width) {
     const { peak_time_ns: ns, peak_allocated_bytes: bytes } = this.device;
-    if (ns < this.startNs || ns > this.startNs + this.spanNs) return;
+    if (!ns || ns < this.startNs || ns > this.startNs + this.spanNs) return;
     pen.fillStyle = cssValue("--text");
     pen.beginPath();
     pen.arc(this.x(ns), this.y(bytes), 3.5, 0, 2 * Math.PI);
