@@ -53,6 +53,8 @@ def environment(*, sim=False, preload=False, conf=None, env=None):
     result = {name: value for name, value in os.environ.items() if not AMBIENT.fullmatch(name)}
     # Tests close descriptors, fork with threads and ask for absurd sizes on purpose.
     result["ASAN_OPTIONS"] = "verify_asan_link_order=0:allocator_may_return_null=1"
+    # LeakSanitizer misreads the thread-local storage of a library opened later, and crashes.
+    result["ASAN_OPTIONS"] += ":intercept_tls_get_addr=0"
     result["TSAN_OPTIONS"] = "die_after_fork=0:allocator_may_return_null=1"
     if sim:
         result["LD_LIBRARY_PATH"] = str(SIM)

@@ -37,5 +37,6 @@ check '^(tools|src|preload)/.*\.py$' mypy --no-error-summary
 check '^(src|preload|include)/.*\.[ch]$' python3 tools/check_layers.py
 # One file a process: given several, clang-tidy 14's analyzer loses track of va_list.
 check '\.(c|cpp)$' -n 1 -P "$(nproc)" clang-tidy --quiet -p "$commands" \
-    --extra-arg=-fno-caret-diagnostics
+    --extra-arg=-{fno-caret-diagnostics,Wno-ignored-optimization-argument} \
+    --extra-arg=-Wno-unused-command-line-argument # for the flags that only GCC has
 exit "$failed"
