@@ -1,112 +1,90 @@
-/* Events are stored into a shared mapping of the file, so each costs no system call and is in the
- * kernel's hands at once. The file grows a window at a time, filled with blank lines: writing those
- * is where a full disk shows, and a trace that was never closed is still valid text. */
+/* Each event is one write, so it is in the kernel's hands at once. A buffer would lose the last
+ * events of a job that is killed, and a shared mapping would kill the job with SIGBUS when the file
+ * is truncated or a copy-on-write disk fills. */
 #include "format/trace.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/text.h"
 
-#define CUT_LINE "# " CUA_TRACE_KEY_CUT "\n"
+#define CUT_LINE "\n# " CUA_TRACE_KEY_CUT "\n"
 
 enum {
-    GROWTH_BYTES = 128 * 1024,
-    BLANK_BYTES = 4096,
-    MAX_LINE_BYTES = 48,
+    MAX_LINE_BYTES = 48
 };
 
-/* It has pages of its own, which a forked child sees as zeros. */
 struct cua_trace {
-    char *window; /* NULL once the trace has ended */
-    off_t window_offset, length, file_bytes;
+    int fd; /* -1 once the trace has ended */
+    off_t length;
     dev_t device;
     ino_t inode;
     char path[PATH_MAX];
 };
 
-/* The host may close any descriptor, so the file is opened afresh each time. -1 if it is gone. */
-static int reopen(const cua_trace *trace)
+static bool is_ours(const cua_trace *trace, int fd, struct stat *file)
 {
-    int fd = open(trace->path, O_RDWR | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    return fstat(fd, file) == 0 && file->st_dev == trace->device && file->st_ino == trace->inode;
+}
+
+/* The host may have closed the descriptor, and may be using its number for a file of its own. Sets
+ * errno on failure. */
+static bool reach_file(cua_trace *trace)
+{
     struct stat file;
-    if (fd < 0 || (!fstat(fd, &file) && file.st_dev == trace->device &&
-                   file.st_ino == trace->inode && file.st_size >= trace->file_bytes))
-        return fd;
-    close(fd);
-    errno = ESTALE;
-    return -1;
-}
-
-static void unmap_window(cua_trace *trace)
-{
-    if (trace->window)
-        munmap(trace->window, (size_t)(trace->file_bytes - trace->window_offset));
-    trace->window = NULL;
-}
-
-/* On failure the old window stays. */
-static bool move_window(cua_trace *trace, int fd)
-{
-    char blank[BLANK_BYTES];
-    memset(blank, '\n', sizeof blank);
-    for (size_t added = 0; added < GROWTH_BYTES; added += sizeof blank)
-        if (!cua_write_all(fd, blank, sizeof blank))
+    bool ours = is_ours(trace, trace->fd, &file);
+    if (!ours) {
+        trace->fd = open(trace->path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+        if (trace->fd < 0 || lseek(trace->fd, trace->length, SEEK_SET) < 0)
             return false;
-    off_t file_bytes = trace->file_bytes + GROWTH_BYTES;
-    off_t offset = trace->length - trace->length % sysconf(_SC_PAGESIZE);
-    char *window =
-        mmap(NULL, (size_t)(file_bytes - offset), PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
-    if (window == MAP_FAILED)
-        return false;
-    unmap_window(trace);
-    trace->window = window;
-    trace->window_offset = offset;
-    trace->file_bytes = file_bytes;
-    return true;
-}
-
-/* A line is a comment until it is whole, so a kill cannot leave half a number in force. */
-static void store(cua_trace *trace, const char *line, size_t bytes)
-{
-    char *to = trace->window + (trace->length - trace->window_offset);
-    *to = '#';
-    atomic_signal_fence(memory_order_seq_cst);
-    memcpy(to + 1, line + 1, bytes - 1);
-    atomic_signal_fence(memory_order_seq_cst);
-    *to = *line;
-    trace->length += (off_t)bytes;
-}
-
-static void finish(cua_trace *trace)
-{
-    unmap_window(trace);
-    int fd = reopen(trace);
-    if (fd < 0)
-        return;
-    if (ftruncate(fd, trace->length) == 0) /* if not, blank lines remain, which is harmless */
-        trace->file_bytes = trace->length;
-    close(fd);
-}
-
-static CUA_COLD void grow_or_end(cua_trace *trace)
-{
-    int saved_errno = errno, fd = reopen(trace);
-    if (fd < 0 || !move_window(trace, fd)) {
-        cua_log("the trace %s ends here: %s", trace->path, strerror(errno));
-        store(trace, CUT_LINE, strlen(CUT_LINE));
-        finish(trace);
+        ours = is_ours(trace, trace->fd, &file);
     }
-    if (fd >= 0)
-        close(fd);
+    bool untouched = ours && file.st_nlink && file.st_size == trace->length;
+    if (!untouched)
+        errno = ESTALE;
+    return untouched;
+}
+
+/* With no room for another event, the mark takes the place of the last few. */
+static void mark_cut(const cua_trace *trace)
+{
+    char tail[2 * MAX_LINE_BYTES];
+    off_t from = trace->length - (off_t)sizeof tail;
+    if (from < 0 || pread(trace->fd, tail, sizeof tail, from) != sizeof tail)
+        return;
+    const char *line_end = memrchr(tail, '\n', sizeof tail - strlen(CUT_LINE));
+    off_t at = line_end ? from + (line_end - tail) : -1;
+    if (at >= 0 && ftruncate(trace->fd, at) == 0 && lseek(trace->fd, at, SEEK_SET) == at)
+        cua_write_all(trace->fd, CUT_LINE, strlen(CUT_LINE));
+}
+
+static void append(cua_trace *trace, const char *line, size_t bytes)
+{
+    if (trace->fd < 0)
+        return;
+    int saved_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    bool reached = reach_file(trace);
+    if (reached && cua_write_all(trace->fd, line, bytes)) {
+        trace->length += (off_t)bytes;
+    } else {
+        cua_log("the trace %s ends here: %s", trace->path,
+                errno == ESTALE ? "it was deleted or changed" : strerror(errno));
+        if (reached)
+            mark_cut(trace);
+        if (trace->fd >= 0)
+            close(trace->fd);
+        trace->fd = -1;
+    }
+    pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }
 
@@ -121,16 +99,12 @@ static char *number_before(char *end, uint64_t number)
 
 static void add_event(cua_trace *trace, char letter, const uint64_t *numbers, size_t count)
 {
-    if (!trace->window)
-        return;
     char line[MAX_LINE_BYTES], *end = line + sizeof line, *start = end;
     *--start = '\n';
     while (count)
         start = number_before(start, numbers[--count]);
     *--start = letter;
-    store(trace, start, (size_t)(end - start));
-    if (CUA_UNLIKELY(trace->file_bytes - trace->length < (off_t)(sizeof line + sizeof CUT_LINE)))
-        grow_or_end(trace);
+    append(trace, start, (size_t)(end - start));
 }
 
 void cua_trace_alloc(cua_trace *trace, uint64_t id, uint64_t bytes)
@@ -162,7 +136,7 @@ static void add_setting(cua_text *text, const char *key, const char *value)
     cua_text_puts(text, "\n");
 }
 
-static bool write_header(cua_trace *trace, int fd, const cua_trace_header *header)
+static bool write_header(cua_trace *trace, const cua_trace_header *header)
 {
     cua_text text = {0};
     cua_text_printf(&text,
@@ -174,8 +148,8 @@ static bool write_header(cua_trace *trace, int fd, const cua_trace_header *heade
     add_setting(&text, CUA_TRACE_KEY_PYTORCH_CONF, header->pytorch_conf);
     if (text.failed)
         errno = ENOMEM;
-    bool written = !text.failed && cua_write_all(fd, text.data, text.length);
-    trace->length = trace->file_bytes = (off_t)text.length;
+    bool written = !text.failed && cua_write_all(trace->fd, text.data, text.length);
+    trace->length = (off_t)text.length;
     cua_text_destroy(&text);
     return written;
 }
@@ -183,36 +157,31 @@ static bool write_header(cua_trace *trace, int fd, const cua_trace_header *heade
 /* Sets errno on failure, and leaves no file. */
 static bool start(cua_trace *trace, const char *path, const cua_trace_header *header)
 {
-    /* Truncating an old file would kill whoever still has it mapped. */
-    unlink(path);
-    int fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0)
+    unlink(path); /* whoever is still writing an old file keeps that one */
+    trace->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (trace->fd < 0)
         return false;
     struct stat file;
-    bool started = !madvise(trace, sizeof *trace, MADV_WIPEONFORK) && !fstat(fd, &file) &&
-                   realpath(path, trace->path) && write_header(trace, fd, header) &&
-                   move_window(trace, fd);
-    int cause = errno;
-    close(fd);
-    if (started) {
+    if (fstat(trace->fd, &file) == 0 && realpath(path, trace->path) &&
+        write_header(trace, header)) {
         trace->device = file.st_dev;
         trace->inode = file.st_ino;
-    } else {
-        unlink(path);
+        return true;
     }
+    int cause = errno;
+    close(trace->fd);
+    unlink(path);
     errno = cause;
-    return started;
+    return false;
 }
 
 cua_trace *cua_trace_open(const char *path, const cua_trace_header *header, cua_error *error)
 {
     int saved_errno = errno;
-    cua_trace *trace =
-        mmap(NULL, sizeof *trace, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (trace == MAP_FAILED || !start(trace, path, header)) {
+    cua_trace *trace = calloc(1, sizeof *trace);
+    if (!trace || !start(trace, path, header)) {
         cua_fail(error, CUA_IO_ERROR, "cannot write the trace %s: %s", path, strerror(errno));
-        if (trace != MAP_FAILED)
-            munmap(trace, sizeof *trace);
+        free(trace);
         trace = NULL;
     }
     errno = saved_errno;
@@ -221,11 +190,10 @@ cua_trace *cua_trace_open(const char *path, const cua_trace_header *header, cua_
 
 void cua_trace_close(cua_trace *trace)
 {
-    if (!trace)
-        return;
     int saved_errno = errno;
-    if (trace->window)
-        finish(trace);
-    munmap(trace, sizeof *trace);
+    struct stat file;
+    if (trace && is_ours(trace, trace->fd, &file))
+        close(trace->fd);
+    free(trace);
     errno = saved_errno;
 }

@@ -1,6 +1,7 @@
 /* trace.h: writes allocation events to a file that `cualloc replay` reads. A writer has no lock.
  * Events survive the death of the process, and a failure to write only ends the trace.
- * It holds no descriptor and keeps errno. In a forked child it writes nothing. */
+ * It keeps errno, and copes with a host that closes its descriptor. A forked child must not use it.
+ */
 #pragma once
 
 #include <stdbool.h>

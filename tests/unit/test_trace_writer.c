@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,7 +16,7 @@
 #include "format/trace.h"
 
 enum {
-    MANY = 40000 /* pairs of events, enough to move the window several times */
+    MANY = 40000 /* pairs of events */
 };
 
 static const cua_trace_header header = {.total_bytes = 8 * CUA_GIB,
@@ -129,16 +130,35 @@ static void write_and_close(cua_trace *trace)
     cua_trace_close(trace);
 }
 
-static void a_forked_child_leaves_the_trace_alone(void **state)
+static void truncating_the_file_only_ends_the_trace(void **state)
 {
     (void)state;
+    struct stat file;
     cua_trace *trace = open_trace();
-    assert_int_equal(status_of_child(write_and_close, trace), 0);
     cua_trace_alloc(trace, 1, 1);
+    assert_int_equal(truncate("t.trace", 0), 0);
+    write_and_close(trace);
+    assert_int_equal(stat("t.trace", &file), 0);
+    assert_int_equal(file.st_size, 0);
+}
+
+static void a_file_of_the_host_under_our_descriptor_is_left_alone(void **state)
+{
+    (void)state;
+    struct stat file;
+    int lowest = dup(STDERR_FILENO);
+    close(lowest);
+    cua_trace *trace = open_trace();
+    close(lowest);
+    FILE *own = tmpfile();
+    assert_int_equal(fileno(own), lowest);
+    write_and_close(trace);
+    assert_int_equal(fstat(lowest, &file), 0);
+    assert_int_equal(file.st_size, 0);
+    fclose(own);
     cli_recording recording = read_back();
-    assert_int_equal(recording.event_count, 1);
+    assert_int_equal(recording.event_count, 2 * MANY);
     cli_recording_destroy(&recording);
-    cua_trace_close(trace);
 }
 
 static void a_file_that_took_its_place_is_left_alone(void **state)
@@ -179,7 +199,8 @@ int main(void)
         cmocka_unit_test(the_format_is_that_of_the_kept_sample),
         cmocka_unit_test(events_survive_closed_descriptors_a_new_directory_and_a_kill),
         cmocka_unit_test(a_file_that_cannot_grow_only_ends_the_trace_and_says_so),
-        cmocka_unit_test(a_forked_child_leaves_the_trace_alone),
+        cmocka_unit_test(truncating_the_file_only_ends_the_trace),
+        cmocka_unit_test(a_file_of_the_host_under_our_descriptor_is_left_alone),
         cmocka_unit_test(a_file_that_took_its_place_is_left_alone),
         cmocka_unit_test(a_missing_folder_is_named),
     };
