@@ -80,6 +80,13 @@ static const hook_entry *entry_for(const char *symbol)
     return NULL;
 }
 
+/* RTLD_NEXT counts from the return address, which a tail call would make the caller's. */
+static void *find_after_us(const char *symbol)
+{
+    void *volatile found = cua_library_dlsym()(RTLD_NEXT, symbol);
+    return found;
+}
+
 /* The real dlsym is the last dl call made here, which leaves dlerror as the caller expects it. */
 static void *hooked_dlsym(void *handle, const char *symbol)
 {
@@ -89,10 +96,10 @@ static void *hooked_dlsym(void *handle, const char *symbol)
     errno = saved_errno;
 
     if (handle == RTLD_DEFAULT || handle == RTLD_NEXT)
-        return cua_library_dlsym()(RTLD_NEXT, symbol);
+        return find_after_us(symbol);
     void *found = cua_library_dlsym()(handle, symbol);
     if (found == entry->hook && !bound) /* the main program's handle searches us too */
-        return cua_library_dlsym()(RTLD_NEXT, symbol);
+        return find_after_us(symbol);
     if (!bound || found != real_function(entry))
         return found;
     cua_company_changed();

@@ -5,6 +5,7 @@
 #include "runtime/block.h"
 #include "runtime/company.h"
 #include "runtime/fill.h"
+#include "runtime/free.h"
 #include "runtime/handlers.h"
 #include "runtime/pending.h"
 #include "runtime/spill.h"
@@ -123,7 +124,7 @@ static CUresult allocate(cua_context *context, request *call, CUdeviceptr *addr)
     result = cua_process.config.fill == CUA_FILL_NONE ? CUDA_SUCCESS
                                                       : cua_fill(context, *addr, call->asked.bytes);
     if (result != CUDA_SUCCESS)
-        cua_on_MemFree_v2(*addr);
+        cua_free_unused(context, *addr);
     return result;
 }
 

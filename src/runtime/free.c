@@ -1,8 +1,11 @@
 /* cuMemFree and cuMemFreeAsync. A free first claims its block, so that a second free of the same
  * address fails even while the first is waiting for the device. */
+#include "runtime/free.h"
+
 #include "runtime/attempt.h"
 #include "runtime/block.h"
 #include "runtime/handlers.h"
+#include "runtime/leftover.h"
 #include "runtime/pending.h"
 #include "runtime/spill.h"
 #include "runtime/stream_capture.h"
@@ -180,6 +183,21 @@ CUA_WARM CUresult cua_on_MemFree_v2(CUdeviceptr addr)
     if (CUA_UNLIKELY(cua_process.config.sync_on_free != CUA_SYNC_DEVICE))
         return free_claimed(context, block);
     return free_after_wait(context, block, cua_fence_wait_current(context));
+}
+
+void cua_free_unused(cua_context *context, CUdeviceptr addr)
+{
+    cua_block *block = claim_in(context, addr);
+    if (block) {
+        put_off(context, block, NULL);
+        return;
+    }
+    cua_release release = cua_release_begin(CUA_VIA_MALLOC, addr);
+    if (release.ticket && release.watched.via == CUA_VIA_SPILL)
+        cua_spill_free_later(&release.watched);
+    else if (!context->dead)
+        cua_leftover_release(CUA_LEFTOVER_SEGMENT, context, addr);
+    cua_release_end(&release, CUDA_SUCCESS);
 }
 
 static CUresult free_foreign_async(CUresult (*call)(CUdeviceptr, CUstream), CUdeviceptr addr,

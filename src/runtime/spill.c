@@ -74,7 +74,8 @@ static bool pin(cua_context *context, const cua_refusal *request, CUdeviceptr *a
             return true;
         }
     }
-    cua_libcuda.MemFreeHost(host);
+    if (cua_libcuda.MemFreeHost(host) != CUDA_SUCCESS)
+        cua_spill_free_later(&watched);
     return false;
 }
 

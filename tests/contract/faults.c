@@ -40,11 +40,12 @@ static bool fault_is_due(void)
 static bool fail_driver_call(void *user, const char *name, CUresult *result)
 {
     (void)user;
-    *result = fault.error;
-    bool due = fault_is_due();
+    bool due = !fault.host && fault_is_due();
     if (due && fault.seen == fault.nth)
         fprintf(stderr, "the fault is in %s\n", name);
-    return due;
+    *result = due ? fault.error : CUDA_SUCCESS;
+    /* Carrying out the `fill` setting would take most of the run's time. */
+    return due || (armed && strcmp(name, "cuMemsetD8Async") == 0);
 }
 
 /* Makes a call with the fault armed, and gives its result. */
@@ -247,8 +248,7 @@ static _Noreturn void run_workload(void)
     }
     if (fault.host)
         fail_host_allocations_when(fault_is_due);
-    else
-        CUALLOC_SIM(intercept)(fail_driver_call, NULL);
+    CUALLOC_SIM(intercept)(fail_driver_call, NULL);
 
     reuse_and_run_short();
     ask_questions();

@@ -285,17 +285,17 @@ static CUgreenCtx use_green_context(void)
 static void check_wait_across(CUcontext worker, CUcontext freer)
 {
     OK(cuCtxSetCurrent(freer));
-    CUdeviceptr block = new_block(MEDIUM);
+    CUdeviceptr block = new_block(LARGE);
     OK(cuCtxSetCurrent(worker));
     gate door = closed_gate();
-    OK(cuMemsetD8Async(block, 1, MEDIUM, door.stream));
+    OK(cuMemsetD8Async(block, 1, SMALL, door.stream));
     open_gate_soon(&door);
 
     OK(cuCtxSetCurrent(freer));
     OK(cuMemFree(block));
-    CUdeviceptr next = painted_block(MEDIUM, 2);
+    CUdeviceptr next = painted_block(LARGE, 2);
     finish_gate(&door);
-    CHECK(holds(next, MEDIUM, 2));
+    CHECK(holds(next, LARGE, 2));
 }
 
 CASE(a_free_waits_across_green_contexts, NEW_DRIVER)

@@ -76,14 +76,15 @@ CASE(a_free_waits_for_the_device, WAITING_FREES)
     }
 }
 
-static void check_late_write_from_peer(CUcontext owner, CUcontext peer, CUdeviceptr block)
+static void check_late_write_from_peer(CUcontext owner, CUcontext peer, CUdeviceptr block,
+                                       size_t bytes)
 {
     OK(cuCtxSetCurrent(peer));
     gate door = closed_gate();
     queue_late_write(&door, block);
     OK(cuCtxSetCurrent(owner));
     OK(cuMemFree(block));
-    check_next_owner_is_safe(&door, MEDIUM);
+    check_next_owner_is_safe(&door, bytes);
 }
 
 CASE(a_late_write_from_a_peer_is_waited_for, TWO_DEVICES | SPEAKS)
@@ -92,8 +93,9 @@ CASE(a_late_write_from_a_peer_is_waited_for, TWO_DEVICES | SPEAKS)
     CUdeviceptr before_access = new_block(MEDIUM);
     CUcontext peer = use_device(1);
     OK(cuCtxEnablePeerAccess(owner, 0));
-    check_late_write_from_peer(owner, peer, before_access);
-    check_late_write_from_peer(owner, peer, new_block(MEDIUM));
+    check_late_write_from_peer(owner, peer, before_access, MEDIUM);
+    EACH_SIZE (bytes)
+        check_late_write_from_peer(owner, peer, new_block(bytes), bytes);
 }
 
 CASE(peer_access_that_precedes_any_allocation_counts, TWO_DEVICES | SPEAKS)
@@ -101,14 +103,15 @@ CASE(peer_access_that_precedes_any_allocation_counts, TWO_DEVICES | SPEAKS)
     CUcontext owner = current_context(), peer = use_device(1);
     OK(cuCtxEnablePeerAccess(owner, 0));
     OK(cuCtxSetCurrent(owner));
-    check_late_write_from_peer(owner, peer, new_block(MEDIUM));
+    EACH_SIZE (bytes)
+        check_late_write_from_peer(owner, peer, new_block(bytes), bytes);
 }
 
 CASE(a_free_from_another_device_waits_for_the_owner, TWO_DEVICES | SPEAKS)
 {
     CUcontext owner = current_context(), other = use_device(1);
     OK(cuCtxSetCurrent(owner));
-    CUdeviceptr block = new_block(MEDIUM);
+    CUdeviceptr block = new_block(LARGE);
     gate door = closed_gate();
     queue_late_write(&door, block);
 
@@ -116,7 +119,7 @@ CASE(a_free_from_another_device_waits_for_the_owner, TWO_DEVICES | SPEAKS)
     OK(cuMemFree(block));
     CHECK(current_context() == other);
     OK(cuCtxSetCurrent(owner));
-    check_next_owner_is_safe(&door, MEDIUM);
+    check_next_owner_is_safe(&door, LARGE);
 }
 
 CASE(free_async_is_ordered_by_its_stream, ALWAYS)
@@ -135,11 +138,11 @@ CASE(free_async_knows_the_per_thread_default_stream, ALWAYS)
 {
     CUresult (*free_async)(CUdeviceptr, CUstream) =
         dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemFreeAsync_ptsz");
-    CUdeviceptr block = new_block(SMALL);
+    CUdeviceptr block = new_block(LARGE);
     gate door = closed_gate_on(CU_STREAM_PER_THREAD);
     queue_late_write(&door, block);
     OK(free_async(block, NULL));
-    check_next_owner_is_safe(&door, SMALL);
+    check_next_owner_is_safe(&door, LARGE);
 }
 
 CASE(free_async_does_not_block_and_its_memory_comes_back, CACHE)
