@@ -44,7 +44,7 @@ CAUSES = {
     "other_process": ("modest", NEIGHBOUR, ["holds 4.00 GiB", "end pid 4121 (python)"]),
     "outside": ("modest", {**NEIGHBOUR, "CUALLOC_SIM_NVML": "off"}, ["4.39 GiB of this GPU"]),
     "same_process": ("same_process", {}, ["holds 4.39 GiB", "through oom_causes"]),
-    "fragmentation": ("fragmentation", {}, ["50%", "CUALLOC_CONF=expandable_segments:True"]),
+    "fragmentation": ("fragmentation", {}, ["75%", "CUALLOC_CONF=expandable_segments:True"]),
     "pinned": ("pinned", {}, [f"{KEEPER} pins 6.87 GiB of it with 380 blocks"]),
     "leak": ("leak", {}, [f"{KEEPER} has grown by 48.00 MiB per step"]),
     "spike": ("spike", {}, ["13 times", "would have fitted"]),

@@ -79,8 +79,8 @@ static void fragmentation(void)
     static void *tiles[TILES];
     for (int i = 0; i < TILES; i++)
         CHECK(cudaMalloc(&tiles[i], 5 * MIB));
-    for (int i = 0; i < TILES; i += 2)
-        CHECK(cudaFree(tiles[i]));
+    for (int i = 0; i < TILES; i++)
+        CHECK(cudaFree(i % 4 ? tiles[i] : NULL));
     CHECK(cudaFree(forward(1500 * MIB)));
 }
 
@@ -125,12 +125,18 @@ static void spike(void)
 /* During a capture nothing may wait for the device, so a freed block cannot be reused yet. */
 static void pending(void)
 {
+    enum {
+        CHUNKS = 300
+    };
+    static void *chunks[CHUNKS];
     load_weights(16);
-    void *activations = forward(3000 * MIB);
+    for (int i = 0; i < CHUNKS; i++)
+        chunks[i] = forward(10 * MIB);
     cudaStream_t stream;
     CHECK(cudaStreamCreate(&stream));
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
-    CHECK(cudaFree(activations));
+    for (int i = 0; i < CHUNKS; i++)
+        CHECK(cudaFree(chunks[i]));
     CHECK(cudaFree(forward(3000 * MIB)));
 }
 
