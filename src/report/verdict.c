@@ -280,7 +280,8 @@ static void explain_by_figures(const evidence *e, cua_verdict *verdict)
     figures.holder = holder.length ? holder.data : NULL;
     cua_cause_explain(&figures, verdict->cause, &verdict->why, &verdict->advice);
     cua_text_destroy(&holder);
-    bool could_spill = !strcmp(e->snapshot->reason, "oom") && !e->failure->may_recover &&
+    bool plain = e->failure->via == e->device->allocator || e->failure->via == CUA_VIA_MALLOC;
+    bool could_spill = plain && !strcmp(e->snapshot->reason, "oom") && !e->failure->may_recover &&
                        !strstr(e->snapshot->conf, "spill_to_host_mb:");
     if (verdict->cause == CUA_CAUSE_FULL && could_spill)
         cua_text_puts(&verdict->advice, " To learn how much the job needs, let it run on slowly in "

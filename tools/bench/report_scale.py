@@ -6,6 +6,8 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,22 @@ from made_dumps import large_dump
 FORMATS = ["text", "json", "html", "folded", "pytorch"]
 BLOCKS, SITES = 100_000, 10_000
 RANKS, RANK_BLOCKS, RANK_SITES = 1024, 2000, 200
+
+# Runs after the page's own script. Each action is timed up to the end of the layout that it causes.
+PAGE_PROBE = """<script>
+const timed = (action) => {
+  const start = performance.now();
+  action();
+  document.body.offsetHeight;
+  return performance.now() - start;
+};
+const ready = performance.now();
+const controls = ["#sites th button", "#sites tbody tr", "#flame input",
+  "#flame .switch :last-child", "#map .switch :last-child"];
+const times = controls.map((control) => timed(() => find(control).click()));
+times.push(timed(() => Object.assign(find("#sites input"), { value: "layer9" }).oninput()));
+document.body.replaceChildren(`timings ${Math.round(ready)} ${Math.round(Math.max(...times))}`);
+</script>"""
 
 
 @dataclass(order=True)
@@ -38,6 +56,20 @@ def measure(cli: Path, path: Path, form: str) -> Cost:
         sys.exit(f"cualloc report {path} --format {form} failed")
     wall_s = time.perf_counter() - start
     return Cost(usage.ru_utime + usage.ru_stime, wall_s, usage.ru_maxrss // 1024)
+
+
+def measure_page(chromium: str, cli: Path, path: Path) -> str:
+    page = path.with_suffix(".html")
+    subprocess.run([cli, "report", path, "-o", page], check=True)
+    with page.open("a") as file:
+        file.write(PAGE_PROBE)
+    command = [chromium, "--headless", "--dump-dom", f"--user-data-dir={page}.profile"]
+    command += ["--no-sandbox"] if os.geteuid() == 0 else []  # it has none for root
+    dom = subprocess.run([*command, page.as_uri()], capture_output=True, text=True, check=True)
+    timings = re.search(r"timings (\d+) (\d+)", dom.stdout)
+    if not timings:
+        sys.exit("the page's script failed")
+    return f"opens in {timings[1]} ms, slowest click or search {timings[2]} ms"
 
 
 def write_inputs(folder: Path) -> None:
@@ -62,8 +94,9 @@ def main() -> None:
         writer.start()
         writer.join()
 
+        cli = options.build / "bin/cualloc"
+
         def best(path: str, form: str) -> Cost:
-            cli = options.build / "bin/cualloc"
             return min(measure(cli, folder / path, form) for _ in range(options.repeats))
 
         print(f"| Format | {BLOCKS:,} blocks, {SITES:,} sites | Ten times that | CPU ratio |")
@@ -71,6 +104,9 @@ def main() -> None:
         for form in FORMATS:
             small, large = best("1x.json", form), best("10x.json", form)
             print(f"| {form} | {small} | {large} | {large.cpu_s / small.cpu_s:.1f} |", flush=True)
+        if chromium := shutil.which("chromium"):
+            pages = [measure_page(chromium, cli, folder / path) for path in ("1x.json", "10x.json")]
+            print(f"| the page in Chromium | {pages[0]} | {pages[1]} | |")
         each = f"{RANK_BLOCKS:,} blocks and {RANK_SITES} sites each"
         print(f"\n{RANKS:,} ranks with {each}: {best('job', 'text')}")
 

@@ -76,7 +76,8 @@ void cli_ranks_summarise(const cli_ranks *ranks, cua_text *out)
 static void print_row(const cli_ranks *ranks, const cli_rank *rank, const cua_page *page)
 {
     const char *state = rank->failed ? (rank == ranks->lead ? "first OOM: " : "OOM: ") : "";
-    cua_text_printf(page->out, "  %s", cua_clip(cli_rank_name(rank).text, NAME_COLUMNS).text);
+    size_t name_columns = *rank->host ? NAME_COLUMNS : NAME_COLUMNS + 1 + HOST_COLUMNS;
+    cua_text_printf(page->out, "  %s", cua_clip(cli_rank_name(rank).text, name_columns).text);
     cua_page_pad(page, 3 + NAME_COLUMNS);
     cua_text_puts(page->out, cua_clip(rank->host, HOST_COLUMNS).text);
     cua_page_pad(page, 3 + NAME_COLUMNS + HOST_COLUMNS);

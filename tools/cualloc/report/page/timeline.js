@@ -62,7 +62,7 @@ class Timeline {
 
   // Steady sites go at the bottom, where they do not ride on the others' ups and downs.
   stackBands() {
-    const bands = this.device.leaders.filter((site) => site.via === this.device.allocator).map((site) => {
+    const bands = this.device.leaders.map((site) => {
       const stacks = site.stacks.filter((stack) => stack.timeline_bytes);
       const bytes = this.samples.map((_, i) => sum(stacks, (stack) => stack.timeline_bytes[i]));
       const changes = bytes.filter((value, i) => value !== (bytes[i - 1] ?? 0)).length;
