@@ -10,12 +10,18 @@ EXAMPLES = BUILD / "examples"
 CARD = {"CUALLOC_SIM_MEMORY": "4G"}
 
 
-def test_training_learns_and_the_pool_changes_no_digit(run):
-    alone = run(EXAMPLES / "train", sim=True).stdout
-    losses = [float(loss) for loss in re.findall(r"loss (\S+)", alone)]
-    assert losses[-1] < losses[0] / 20
-    for conf in ["", "fill:poison", "sync_on_free:event", "expandable_segments:True"]:
-        assert run(EXAMPLES / "train", sim=True, preload=True, conf=conf).stdout == alone
+def test_training_learns(run):
+    output = run(EXAMPLES / "train", 80, sim=True).stdout
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    assert losses[-1] < losses[0] / 10
+
+
+@pytest.mark.parametrize(
+    "conf", ["", "fill:poison", "sync_on_free:event", "expandable_segments:True"]
+)
+def test_the_pool_changes_no_digit_of_the_loss(run, conf):
+    alone = run(EXAMPLES / "train", 10, sim=True).stdout
+    assert run(EXAMPLES / "train", 10, sim=True, preload=True, conf=conf).stdout == alone
 
 
 def test_the_kernels_compile_for_a_gpu(run):

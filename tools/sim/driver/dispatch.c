@@ -140,14 +140,15 @@ static CUresult leave(visit *v)
 }
 
 /* The exported names are assembler labels, since cuda.h redefines many of them as macros. */
-#define DEFINE(function, label, row, per_thread, body, ...)         \
-    CUA_EXPORT CUresult function(__VA_ARGS__) __asm__(label);       \
-    CUresult function(SIM_PARAMETERS(__VA_ARGS__))                  \
-    {                                                               \
-        visit v;                                                    \
-        if (enter(&(row), per_thread, SIM_PACKED(__VA_ARGS__), &v)) \
-            v.result = (int)body(SIM_ARGUMENTS(__VA_ARGS__));       \
-        return leave(&v);                                           \
+#define DEFINE(function, label, row, per_thread, body, ...)   \
+    CUA_EXPORT CUresult function(__VA_ARGS__) __asm__(label); \
+    CUresult function(SIM_PARAMETERS(__VA_ARGS__))            \
+    {                                                         \
+        visit v;                                              \
+        const void *packed = SIM_PACKED(__VA_ARGS__);         \
+        if (enter(&(row), per_thread, packed, &v))            \
+            v.result = (int)body(SIM_ARGUMENTS(__VA_ARGS__)); \
+        return leave(&v);                                     \
     }
 #define DEFINE_ONE(...)
 #define DEFINE_PTSZ(function, label, ...) DEFINE(function, label "_ptsz", __VA_ARGS__)

@@ -45,14 +45,15 @@ bool runtime_enter(runtime_visit *visit, const char *symbol, const void *paramet
                    runtime_needs needs, bool per_thread);
 int runtime_leave(runtime_visit *visit);
 
-#define RUNTIME_DEFINE(function, label, needs, per_thread, body, ...)                 \
-    CUA_EXPORT int function(__VA_ARGS__) __asm__(label);                              \
-    int function(SIM_PARAMETERS(__VA_ARGS__))                                         \
-    {                                                                                 \
-        runtime_visit visit;                                                          \
-        if (runtime_enter(&visit, label, SIM_PACKED(__VA_ARGS__), needs, per_thread)) \
-            visit.result = (int)body(SIM_ARGUMENTS(__VA_ARGS__));                     \
-        return runtime_leave(&visit);                                                 \
+#define RUNTIME_DEFINE(function, label, needs, per_thread, body, ...) \
+    CUA_EXPORT int function(__VA_ARGS__) __asm__(label);              \
+    int function(SIM_PARAMETERS(__VA_ARGS__))                         \
+    {                                                                 \
+        runtime_visit visit;                                          \
+        const void *packed = SIM_PACKED(__VA_ARGS__);                 \
+        if (runtime_enter(&visit, label, packed, needs, per_thread))  \
+            visit.result = (int)body(SIM_ARGUMENTS(__VA_ARGS__));     \
+        return runtime_leave(&visit);                                 \
     }
 
 /* Exports a call whose parameters have the given types. The others add a per-thread twin. */
