@@ -29,7 +29,7 @@ typedef struct {
 /* libunwind's own accessor tests an address by writing it into a pipe. Once the program has closed
  * that pipe and opened files under the same numbers, it would read from one and write to the other.
  */
-__attribute__((no_sanitize("address", "thread"))) static int
+__attribute__((no_sanitize("address", "thread", "alignment"))) static int
 access_memory(void *space, uintptr_t address, uintptr_t *value, int write, void *cursor)
 {
     static CUA_THREAD_LOCAL uintptr_t good_page = UINTPTR_MAX;
@@ -71,7 +71,8 @@ cua_unwinder *cua_unwinder_choose(void)
     int before = errno;
     cua_unwinder *chosen = open_libunwind();
 #ifdef __SANITIZE_THREAD__
-    chosen = NULL; /* it locks a mutex at a thread's exit, after the sanitizer has let go of it */
+    chosen =
+        NULL; /* libunwind locks a mutex at a thread's exit, when the sanitizer is done with it */
 #endif
     chosen = chosen ? chosen : backtrace;
     void *address;

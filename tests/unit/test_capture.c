@@ -23,7 +23,7 @@ enum {
 
 static cua_arena arena;
 static cua_symbols *symbols;
-static unsigned leaf_line, inlined_line;
+static _Thread_local unsigned leaf_line, inlined_line;
 
 static cua_stack resolve(cua_stack_id stack)
 {

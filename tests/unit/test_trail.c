@@ -165,6 +165,9 @@ static void wander_in_handler(int number)
 static void a_signals_frame_is_left_to_the_unwinder(void **state)
 {
     (void)state;
+#ifdef __SANITIZE_THREAD__
+    skip(); /* it forbids malloc in a handler, even in one that raise has called */
+#endif
     assert_int_equal(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = wander_in_handler}, NULL),
                      0);
     for (unsigned round = 0; round < 100; round++)
