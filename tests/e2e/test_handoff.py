@@ -49,9 +49,11 @@ def linked_to(runtime):
 
 
 def assert_handed_our_hooks(run, probe):
-    for preload, owner in [(False, "libcuda.so.1"), (True, "libcualloc.so")]:
-        lines = run(probe, sim=True, preload=preload).stdout.splitlines()
-        assert lines == [f"cudaMalloc {NOT_SUPPORTED}", *(f"{call} {owner} held" for call in CALLS)]
+    # With the driver alone it is the driver's own functions that the probe finds.
+    for library in [SIM / "libcuda.so.1", PRELOAD]:
+        first, *calls = run(probe, sim=True, preload=[library]).stdout.splitlines()
+        assert first == f"cudaMalloc {NOT_SUPPORTED}"
+        assert calls == [f"{call} {library.name} held" for call in CALLS]
 
 
 @pytest.mark.parametrize("release", RELEASES)
