@@ -40,6 +40,9 @@ static int replace(const char *path, const cua_text *content, mode_t mode)
 cua_status cua_file_replace(const char *path, const cua_text *content, mode_t mode,
                             cua_error *error)
 {
+    struct stat existing;
+    if (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
+        return cua_fail(error, CUA_IO_ERROR, "cannot write %s: it is not a regular file", path);
     int problem = content->failed ? ENOMEM : replace(path, content, mode);
     if (!problem)
         return CUA_OK;

@@ -72,6 +72,7 @@ def test_the_version_is_the_commands(python, cli):
         ("cualloc.stats(-5)", "ValueError: there is no device -5"),
         ("cualloc.dump()", "has not used CUDA"),
         ("allocate(512); cualloc.dump('/dev/null/x')", "the dump was not written"),
+        ("import os; os.mkfifo('p'); allocate(512); cualloc.dump('p')", "not a regular file"),
     ],
 )
 def test_failures_raise(python, script, error):
