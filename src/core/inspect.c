@@ -93,20 +93,44 @@ void cua_pool_read_stats(const cua_pool *pool, cua_pool_stats *stats)
         stats->releasable_bytes += cua_pages_within(pool, cua_node_queued_at(link));
 }
 
-/* Visits the extent that starts at `first`, and returns the node after it. */
-static cua_node *walk_extent(cua_node *first, const cua_pool_visitor *visitor, void *user)
+static void visit_extent(const cua_node *first, uint64_t base, uint64_t end,
+                         const cua_pool_visitor *visitor, void *user)
 {
-    cua_node *last = first;
-    while (cua_node_mapped(last->next))
-        last = last->next;
-    uint64_t base = first->block.addr;
-    cua_extent extent = extent_of(first->region, base, cua_node_end(last) - base);
-    if (visitor->extent)
+    cua_extent extent = extent_of(first->region, base, end - base);
+    if (base < end && visitor->extent)
         visitor->extent(user, &extent);
-    for (cua_node *node = first; visitor->block && node != last->next; node = node->next)
+}
+
+static void visit_blocks(cua_node *first, const cua_node *stop, const cua_pool_visitor *visitor,
+                         void *user)
+{
+    for (cua_node *node = first; visitor->block && node != stop; node = node->next)
         if (node->state == CUA_NODE_LIVE)
             visitor->block(user, &node->block);
-    return last->next;
+}
+
+/* Returns the node after the run. */
+static cua_node *walk_run(const cua_pool *pool, cua_node *first, const cua_pool_visitor *visitor,
+                          void *user)
+{
+    uint64_t base = first->block.addr, end = base;
+    cua_node *node = first;
+    for (; cua_node_mapped(node); node = node->next) {
+        end = cua_node_end(node);
+        if ((node->state != CUA_NODE_IDLE && node->state != CUA_NODE_STUCK) || !node->region->slots)
+            continue;
+        cua_page_span idle = cua_pages_whole(pool, node);
+        if (idle.base == idle.end)
+            continue;
+        visit_extent(first, base, idle.base, visitor, user);
+        visit_blocks(first, node, visitor, user);
+        visit_extent(node, idle.base, idle.end, visitor, user);
+        first = node;
+        base = idle.end;
+    }
+    visit_extent(first, base, end, visitor, user);
+    visit_blocks(first, node, visitor, user);
+    return node;
 }
 
 void cua_pool_walk(const cua_pool *pool, const cua_pool_visitor *visitor, void *user)
@@ -114,5 +138,5 @@ void cua_pool_walk(const cua_pool *pool, const cua_pool_visitor *visitor, void *
     for (const cua_region *region = cua_region_from(pool, 0); region;
          region = cua_region_after(pool, region))
         for (cua_node *node = region->first; node != &pool->wall;)
-            node = node->state == CUA_NODE_HOLE ? node->next : walk_extent(node, visitor, user);
+            node = node->state == CUA_NODE_HOLE ? node->next : walk_run(pool, node, visitor, user);
 }

@@ -2,24 +2,19 @@
 
 #include "core/pages.h"
 
-typedef struct {
-    uint64_t base, end;
-} span;
-
-/* The addresses of the whole pages in a mapped node; empty if it has none. */
-static span whole_pages(const cua_pool *pool, const cua_node *node)
+cua_page_span cua_pages_whole(const cua_pool *pool, const cua_node *node)
 {
     uint64_t base = node->block.addr, end = cua_node_end(node);
     const cua_range *first = &cua_page_at(pool, base)->range;
     const cua_range *last = &cua_page_at(pool, end - 1)->range;
     base = first->base == base ? base : first->base + first->bytes;
     end = last->base + last->bytes == end ? end : last->base;
-    return (span){base, cua_max(base, end)};
+    return (cua_page_span){base, cua_max(base, end)};
 }
 
 uint64_t cua_pages_within(const cua_pool *pool, const cua_node *node)
 {
-    span pages = whole_pages(pool, node);
+    cua_page_span pages = cua_pages_whole(pool, node);
     return pages.end - pages.base;
 }
 
@@ -39,10 +34,10 @@ static bool may_go(const cua_pool *pool, const cua_region *region, const cua_ran
 
 /* The highest run of pages in a node that may go, cut short once it has `bytes`. Taking them from
  * the top keeps the node's start, where the next block would be placed. */
-static span highest_run(const cua_pool *pool, const cua_node *node, const cua_page_filter *filter,
-                        uint64_t bytes)
+static cua_page_span highest_run(const cua_pool *pool, const cua_node *node,
+                                 const cua_page_filter *filter, uint64_t bytes)
 {
-    span pages = whole_pages(pool, node), run = {pages.end, pages.end};
+    cua_page_span pages = cua_pages_whole(pool, node), run = {pages.end, pages.end};
     while (run.base > pages.base && run.end - run.base < bytes) {
         const cua_range *page = &cua_page_at(pool, run.base - 1)->range;
         if (!may_go(pool, node->region, page, filter)) {
@@ -70,14 +65,14 @@ bool cua_pages_any_idle(cua_pool *pool, const cua_page_filter *filter)
         cua_node *node = cua_node_queued_at(link);
         if (drop_if_barren(pool, node))
             continue;
-        span run = highest_run(pool, node, filter, 1);
+        cua_page_span run = highest_run(pool, node, filter, 1);
         if (run.base < run.end)
             return true;
     }
     return false;
 }
 
-static bool unmap_run(cua_pool *pool, cua_node *node, span run, cua_link *loose)
+static bool unmap_run(cua_pool *pool, cua_node *node, cua_page_span run, cua_link *loose)
 {
     uint64_t bytes = run.end - run.base;
     if (!cua_nodes_reserve(pool, CUA_CONVERT_NODES) ||
@@ -109,7 +104,7 @@ uint64_t cua_pages_unmap(cua_pool *pool, const cua_page_filter *filter, uint64_t
         if (gone >= bytes)
             break;
         for (bool more = !drop_if_barren(pool, node); more && gone < bytes;) {
-            span run = highest_run(pool, node, filter, bytes - gone);
+            cua_page_span run = highest_run(pool, node, filter, bytes - gone);
             more = run.base > node->block.addr; /* else the node itself becomes the hole */
             if (run.base == run.end || !unmap_run(pool, node, run, loose))
                 break;

@@ -44,7 +44,12 @@ typedef struct {
 
 bool cua_pages_any_idle(cua_pool *pool, const cua_page_filter *filter);
 
-/* The size of the whole pages in a node. */
+typedef struct {
+    uint64_t base, end;
+} cua_page_span;
+
+/* The addresses of the whole pages in a mapped node, empty if it has none; and their size. */
+cua_page_span cua_pages_whole(const cua_pool *pool, const cua_node *node);
 uint64_t cua_pages_within(const cua_pool *pool, const cua_node *node);
 
 /* Unmaps idle pages, oldest first, until `bytes` have gone, and adds them to `loose`. They no

@@ -98,7 +98,8 @@ typedef struct {
 
 void cua_pool_read_stats(const cua_pool *pool, cua_pool_stats *stats);
 
-/* Visits each extent, then its live blocks in address order; the gaps between them are idle. */
+/* Visits each extent, then its live blocks in address order; the gaps between them are idle.
+ * Whole idle pages come as extents of their own, so only an extent with no block can go back. */
 typedef struct {
     void (*extent)(void *user, const cua_extent *extent);
     void (*block)(void *user, cua_block *block);

@@ -212,12 +212,6 @@ bool cua_context_visit(cua_context *context)
     return true;
 }
 
-static void pass_extent(void *context, const cua_extent *extent)
-{
-    (void)context;
-    (void)extent;
-}
-
 static void reclaim_block(void *context, cua_block *block)
 {
     if (cua_block_state_of(block)->status != CUA_BLOCK_PENDING)
@@ -227,7 +221,7 @@ static void reclaim_block(void *context, cua_block *block)
 void cua_context_end_visit(cua_context *context)
 {
     if (--context->visitors == 0 && context->dead) {
-        cua_pool_walk(context->pool, &(cua_pool_visitor){pass_extent, reclaim_block}, context);
+        cua_pool_walk(context->pool, &(cua_pool_visitor){.block = reclaim_block}, context);
         cua_pending_forget(context);
         cua_stats_keep_ended(context);
         cua_pool_destroy(context->pool);

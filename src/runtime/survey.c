@@ -3,24 +3,18 @@
 #include "runtime/backing.h"
 #include "runtime/block.h"
 
-typedef struct {
-    cua_survey *survey;
-    const cua_context *context;
-} walk;
-
-static void add_extent(void *user, const cua_extent *extent)
+/* Pages differ in size, but the pool cuts its extents so that each goes back whole or not at all.
+ */
+static void add_extent(void *survey, const cua_extent *extent)
 {
-    const walk *at = user;
-    cua_survey_segment(at->survey, extent->base, extent->bytes,
-                       extent->paged ? at->context->vmm.granule_bytes : 0,
+    cua_survey_segment(survey, extent->base, extent->bytes, extent->paged ? extent->bytes : 0,
                        extent->size_class == CUA_SEGMENT_SMALL);
 }
 
-static void add_block(void *user, cua_block *block)
+static void add_block(void *survey, cua_block *block)
 {
-    const walk *at = user;
     const cua_block_state *state = cua_block_state_of(block);
-    cua_survey_block(at->survey, block->addr, block->bytes, block->requested_bytes,
+    cua_survey_block(survey, block->addr, block->bytes, block->requested_bytes,
                      state->status == CUA_BLOCK_PENDING ? NULL : &state->holding);
 }
 
@@ -30,8 +24,7 @@ static void survey_pools(cua_account *account, cua_survey *survey)
         if (context->account != account || !context->pool)
             continue;
         assert(!cua_pool_check(context->pool));
-        cua_pool_walk(context->pool, &(cua_pool_visitor){add_extent, add_block},
-                      &(walk){survey, context});
+        cua_pool_walk(context->pool, &(cua_pool_visitor){add_extent, add_block}, survey);
     }
 }
 

@@ -122,24 +122,32 @@ static void compare_location(model *m)
 }
 
 typedef struct {
+    const cua_pool *pool;
     cua_extent extent;
-    uint64_t cursor, reserved_bytes, extents, blocks;
+    uint64_t cursor, reserved_bytes, blockless_bytes, runs, blocks;
 } walk;
 
 static void see_extent(void *user, const cua_extent *extent)
 {
     walk *seen = user;
     assert_true(extent->base >= seen->extent.base + seen->extent.bytes);
+    cua_block *block;
+    cua_extent region;
+    assert_true(cua_pool_locate(seen->pool, extent->base, &block, &region));
+    seen->runs +=
+        extent->base == region.base || extent->base != seen->extent.base + seen->extent.bytes;
     seen->extent = *extent;
     seen->cursor = extent->base;
     seen->reserved_bytes += extent->bytes;
-    seen->extents++;
+    seen->blockless_bytes += extent->bytes;
 }
 
 static void see_block(void *user, cua_block *block)
 {
     walk *seen = user;
     assert_true(block->addr >= seen->cursor);
+    if (seen->cursor == seen->extent.base)
+        seen->blockless_bytes -= seen->extent.bytes;
     seen->cursor = block->addr + block->bytes;
     assert_true(seen->cursor <= seen->extent.base + seen->extent.bytes);
     seen->blocks++;
@@ -156,7 +164,7 @@ static void compare(model *m)
     }
     if (m->count)
         compare_location(m);
-    walk seen = {0};
+    walk seen = {.pool = m->pool};
     cua_pool_walk(m->pool, &(cua_pool_visitor){see_extent, see_block}, &seen);
     assert_int_equal(seen.blocks, m->count);
 
@@ -164,10 +172,12 @@ static void compare(model *m)
     cua_pool_read_stats(m->pool, &stats);
     assert_int_equal(stats.live_bytes[2].current, live_bytes);
     assert_int_equal(stats.requested_bytes[2].current, requested_bytes);
-    assert_int_equal(stats.segments[2].current, seen.extents);
+    assert_int_equal(stats.segments[2].current, seen.runs);
     assert_int_equal(stats.reserved_bytes[2].current, seen.reserved_bytes);
-    if (!m->depth)
+    if (!m->depth) {
         assert_int_equal(seen.reserved_bytes, m->device->held_bytes);
+        assert_int_equal(seen.blockless_bytes, stats.releasable_bytes);
+    }
 }
 
 static void step(model *m)
