@@ -41,7 +41,9 @@ has objdump                   | binutils          | binutils
 has man                       | man-db            | man-db
 has_python_header             | python3-dev       | python3-devel
 has_library libjemalloc.so.2  | libjemalloc2      | jemalloc
-has tmux                      | tmux              | tmux'
+has tmux                      | tmux              | tmux
+has xz                        | xz-utils          | xz
+test -d /usr/share/i18n/locales | locales         | glibc-locale-source'
 ALL_PACKAGES='
 has chromium                  | chromium          | chromium
 has git                       | git               | git'
@@ -124,6 +126,7 @@ toolkit() {
     for component in "$1"/wheels/nvidia/*/; do cp -rlf "$component." "$1"; done
     rm -rf "$1/pip" "$1/wheels"
     ln -s lib "$1/lib64"
+    find "$1" -name 'libcudart.so.*' -execdir ln -s {} libcudart.so \;
 }
 
 conda_forge() {

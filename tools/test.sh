@@ -27,5 +27,8 @@ if [[ $part == all ]]; then
     export CUALLOC_TEST_PYTHONS
 fi
 build "$CUALLOC_BUILD" "$@"
-ctest --test-dir "$CUALLOC_BUILD" --parallel "$(nproc)" --output-on-failure --no-tests=error
+failed=0
+ctest --test-dir "$CUALLOC_BUILD" --parallel "$(nproc)" --output-on-failure --no-tests=error ||
+    failed=1
 "$CACHE/python/bin/python" -m pytest --numprocesses "$(nproc)" --dist loadfile "${suites[@]}"
+exit "$failed"

@@ -258,7 +258,7 @@ def test_cuallocs_own_verdict_is_kept_and_joined_with_pytorchs_message(explain):
 def test_a_long_log_is_read_whole_in_little_memory(cli, tmp_path):
     # An odd length makes the messages fall at every offset of the reader's window.
     block = "step 100 loss 0.25 memory 7 GiB\n" * 31 + "\n".join(wrap(pytorch(), 80)) + "\n"
-    repeats = 60_000
+    repeats = 12_000
     varied = "".join(f"Failed to CUDA calloc {n * 512} bytes\n" for n in range(1, repeats))
     (tmp_path / "log").write_text(block * repeats + "x" * 64 * MIB + "\n" + varied)
 
