@@ -2,12 +2,12 @@
 
 #include <ctype.h>
 #include <nvml.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/library.h"
+#include "base/lock.h"
 #include "base/units.h"
 
 enum {
@@ -33,40 +33,50 @@ enum {
     X(nvmlDeviceGetComputeRunningProcesses_v3) \
     X(nvmlDeviceGetGraphicsRunningProcesses_v3)
 
-static struct {
+typedef struct {
 #define X(name) __typeof__(name) *(name);
     ALL_CALLS(X)
 #undef X
-} nvml;
+} nvml_calls;
 
+/* Both are fixed once `loaded` is set. */
+static nvml_calls nvml;
 static const char *problem;
+static atomic_bool loaded;
 
-static const char *load(void)
+static const char *load(nvml_calls *calls)
 {
     void *library = cua_library_open("libnvidia-ml.so.1");
     if (!library)
         return "libnvidia-ml.so.1 was not found";
-#define X(name) nvml.name = (__typeof__(nvml.name))cua_library_find(library, #name);
+#define X(name) calls->name = cua_library_find(library, #name);
     ALL_CALLS(X)
 #undef X
-#define X(name)     \
-    if (!nvml.name) \
+#define X(name)       \
+    if (!calls->name) \
         return "libnvidia-ml.so.1 lacks " #name;
     REQUIRED_CALLS(X)
 #undef X
-    nvmlReturn_t result = nvml.nvmlInit_v2();
-    return result == NVML_SUCCESS ? NULL : nvml.nvmlErrorString(result);
+    nvmlReturn_t result = calls->nvmlInit_v2();
+    return result == NVML_SUCCESS ? NULL : calls->nvmlErrorString(result);
 }
 
-static void start(void)
-{
-    problem = load();
-}
-
+/* Threads may each load it. Waiting for another could deadlock: a caller in a library's constructor
+ * holds the loader's lock. */
 const char *cua_nvml_problem(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start);
+    static cua_lock lock = {.rank = CUA_RANK_LEAF};
+    if (loaded)
+        return problem;
+    nvml_calls calls = {0};
+    const char *reason = load(&calls);
+    cua_lock_take(&lock);
+    if (!loaded) {
+        nvml = calls;
+        problem = reason;
+        loaded = true;
+    }
+    cua_lock_drop(&lock);
     return problem;
 }
 
