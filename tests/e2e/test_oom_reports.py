@@ -110,6 +110,15 @@ def test_the_advised_setting_does_help(cause, program):
     assert result.stderr == "no request was refused\n"
 
 
+def test_idle_pages_that_could_not_serve_the_request_count_as_stranded(program, cli):
+    program("oom_causes", "checkerboard", env=CARD, conf="expandable_segments:True")
+    (device,) = json.loads(cli("report", ".", "--format", "json").stdout)["devices"]
+    releasable = device["reserved_bytes"] - device["allocated_bytes"] - device["stranded_bytes"]
+    assert releasable + device["free_bytes"] < 1500 * MIB
+    assert device["cause"] == "fragmentation"
+    assert "expandable segments are on already" in device["advice"]
+
+
 def test_the_dump_command_can_be_pasted_whatever_the_folder_is_called(program, cli, tmp_path):
     folder = tmp_path / "it's $HOME; a b"
     folder.mkdir()

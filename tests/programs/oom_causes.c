@@ -140,6 +140,20 @@ static void pending(void)
     CHECK(cudaFree(forward(3000 * MIB)));
 }
 
+/* Its gaps are smaller than a page, so even expandable segments cannot use them. */
+static void checkerboard(void)
+{
+    enum {
+        TILES = 1500
+    };
+    static void *tiles[TILES];
+    for (int i = 0; i < TILES; i++)
+        CHECK(cudaMalloc(&tiles[i], 5 * MIB));
+    for (int i = 0; i < TILES; i += 2)
+        CHECK(cudaFree(tiles[i]));
+    CHECK(cudaFree(forward(1500 * MIB)));
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -155,6 +169,7 @@ int main(int argc, char **argv)
         {"leak", leak},
         {"spike", spike},
         {"pending", pending},
+        {"checkerboard", checkerboard},
     };
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (!strcmp(argv[1], cases[i].name))
