@@ -7,6 +7,12 @@
 #define API_VERSION 3020
 #define CONTEXT(at) CUA_CONTAINER(at, struct CUctx_st, link)
 
+/* The thread's stack of contexts, beneath the current one. */
+static _Thread_local struct {
+    CUcontext contexts[64];
+    unsigned count;
+} below;
+
 static bool is_green(CUcontext context)
 {
     return context->root != context;
@@ -172,8 +178,8 @@ CUresult sim_context_destroy(CUcontext context)
 
 CUresult sim_context_push(CUcontext context)
 {
-    SIM_TRY(sim_require(context && sim_self.depth < SIM_CONTEXT_STACK_DEPTH));
-    sim_self.pushed[sim_self.depth++] = sim_self.current;
+    SIM_TRY(sim_require(context && below.count < CUA_COUNT(below.contexts)));
+    below.contexts[below.count++] = sim_self.current;
     sim_self.current = context;
     return CUDA_SUCCESS;
 }
@@ -184,7 +190,7 @@ CUresult sim_context_pop(CUcontext *popped)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (popped)
         *popped = sim_self.current;
-    sim_self.current = sim_self.depth ? sim_self.pushed[--sim_self.depth] : NULL;
+    sim_self.current = below.count ? below.contexts[--below.count] : NULL;
     return CUDA_SUCCESS;
 }
 

@@ -139,11 +139,24 @@ static CUresult leave(visit *v)
     return (CUresult)v->result;
 }
 
+/* Whether a call needs nothing of enter() but to be counted. A pool makes such calls on its every
+ * allocation and free. */
+static inline bool takes_shortcut(entry *called)
+{
+    if (called->needs != (INIT | QUICK) || state || meddling || sim_observer ||
+        sim_self.in_callback || called->since > sim.version)
+        return false;
+    atomic_fetch_add_explicit(&called->calls, 1, memory_order_relaxed);
+    return true;
+}
+
 /* The exported names are assembler labels, since cuda.h redefines many of them as macros. */
 #define DEFINE(function, label, row, per_thread, body, ...)   \
     CUA_EXPORT CUresult function(__VA_ARGS__) __asm__(label); \
     CUresult function(SIM_PARAMETERS(__VA_ARGS__))            \
     {                                                         \
+        if (takes_shortcut(&(row)))                           \
+            return body(SIM_ARGUMENTS(__VA_ARGS__));          \
         visit v;                                              \
         const void *packed = SIM_PACKED(__VA_ARGS__);         \
         if (enter(&(row), per_thread, packed, &v))            \
@@ -177,6 +190,8 @@ static entry row_cuCtxSynchronize = {.symbol = "cuCtxSynchronize",
 
 CUA_EXPORT CUresult cuCtxSynchronize(void)
 {
+    if (takes_shortcut(&row_cuCtxSynchronize))
+        return sim_context_synchronize(NULL);
     visit v;
     if (enter(&row_cuCtxSynchronize, false, NULL, &v))
         v.result = (int)sim_context_synchronize(NULL);

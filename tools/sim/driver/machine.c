@@ -14,7 +14,7 @@
 #define MAX_SETTING_BYTES 4096
 
 sim_machine sim;
-_Thread_local sim_thread sim_self;
+CUA_THREAD_LOCAL sim_thread sim_self;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void sim_lock(void)

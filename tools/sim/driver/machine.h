@@ -68,11 +68,8 @@ typedef struct {
 
 extern sim_machine sim;
 
-#define SIM_CONTEXT_STACK_DEPTH 64
-
 typedef struct {
-    CUcontext current, pushed[SIM_CONTEXT_STACK_DEPTH];
-    unsigned depth;
+    CUcontext current;
     uint64_t id; /* 0 until sim_thread_id is called */
     CUstreamCaptureMode capture_mode;
     bool per_thread;     /* the call in progress is a _ptsz or _ptds twin */
@@ -80,7 +77,7 @@ typedef struct {
     CUcontext executing; /* whose queued work this thread is running */
 } sim_thread;
 
-extern _Thread_local sim_thread sim_self;
+extern CUA_THREAD_LOCAL sim_thread sim_self;
 
 uint64_t sim_thread_id(void);
 
