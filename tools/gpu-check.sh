@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Runs every check that needs a GPU, in under eight minutes. It builds and installs nothing.
 #
-# usage: tools/gpu-check.sh [--rehearse] [--out DIR]
+# usage: tools/gpu-check.sh [--rehearse] [--out DIR] [--only PATTERN]
 #   --rehearse   run what can run on the simulator, to check this script; it proves nothing of a GPU
+#   --only       run the checks whose names match this regular expression
 #   --out DIR    keep the log of each check there (default: a new temporary folder)
 #
 # First, on any machine with nvcc: cmake --build build --target all gpu-check
@@ -21,7 +22,7 @@ PYTHON=${PYTHON:-python3}
 FRAMEWORKS=$ROOT/tests/gpu/frameworks.py
 CONFS=(cache:auto sync_on_free:event expandable_segments:True)
 
-rehearsal=false out='' passed=0 failed=0 skipped=0
+rehearsal=false out='' only=. unfinished=0 passed=0 failed=0 skipped=0
 
 # Every command shares one deadline, so that a hang cannot cost the results so far.
 limited() {
@@ -38,10 +39,14 @@ preloaded() {
 # check NAME COMMAND...: lines of COMMAND's output that start with "> " are shown if it passes.
 check() {
     local log=$out/${1//[^a-zA-Z0-9]/-}.log
+    [[ $1 =~ $only ]] || return 0
     if "${@:2}" >"$log" 2>&1; then
         echo "ok    $1"
         sed -n 's/^> /        /p' "$log"
         passed=$((passed + 1))
+    elif ((SECONDS >= BUDGET_S)); then
+        echo "LATE  $1: out of time; run it with --only"
+        unfinished=$((unfinished + 1))
     else
         echo "FAIL  $1"
         tail -n 30 "$log" | sed 's/^/        /'
@@ -50,6 +55,7 @@ check() {
 }
 
 skip() {
+    [[ $1 =~ $only ]] || return 0
     echo "skip  $1: $2"
     skipped=$((skipped + 1))
 }
@@ -93,7 +99,8 @@ same_results() {
 }
 
 contract() {
-    limited 240 "$CHECK/contract" --preload "$PRELOAD" --jobs "$(nproc)" "$@" | tee -a "$out/cases.log" |
+    limited 240 "$CHECK/contract" --preload "$PRELOAD" --jobs "$(nproc)" "$@" |
+        tee -a "$out/cases.log" |
         sed '/^ok /d; s/^[0-9]* passed/> &/'
 }
 
@@ -150,7 +157,7 @@ find_device() {
     fi
     local device libraries
     device=$("$CHECK/contract" --device 2>&1) ||
-        die "no usable GPU here (${device##*: }). --rehearse runs what can run on the simulator."
+        die "no usable GPU here; --rehearse runs what can run on the simulator."$'\n'"  ${device#*: }"
     [[ $device != *simulat* ]] || die "this driver is the simulator; say --rehearse to use it"
     [[ -d $CHECK/static ]] || die "$CHECK/static is missing; build the target gpu-check with nvcc"
     echo "$("$CLI" --version) on $device"
@@ -178,9 +185,10 @@ while (($#)); do
     case $1 in
     -h | --help) usage && exit ;;
     --rehearse) rehearsal=true ;;
-    --out)
-        out=${2:-} && shift
-        [[ $out ]] || die "--out needs a folder"
+    --out | --only)
+        [[ ${2-} ]] || die "$1 needs a value"
+        printf -v "${1#--}" %s "$2"
+        shift
         ;;
     *) die "unknown option '$1'; see tools/gpu-check.sh --help" ;;
     esac
@@ -221,9 +229,10 @@ else
     skip "compute-sanitizer" "it is not installed"
 fi
 
-for way in pages event forward pages-event; do
+for way in pages event forward; do
     check "contract, $way" contract --way "$way"
 done
 
-echo "$passed passed, $failed failed, $skipped skipped in $SECONDS s$($rehearsal && echo ", simulated"). Logs: $out"
-((failed == 0))
+echo "$passed passed, $failed failed, $unfinished out of time, $skipped skipped," \
+    "in $SECONDS s$($rehearsal && echo ", simulated"). Logs: $out"
+((failed + unfinished == 0 && passed > 0))

@@ -14,15 +14,16 @@ target_link_options(contract_support INTERFACE LINKER:-z,lazy)
 
 file(GLOB cases CONFIGURE_DEPENDS cases/*.c)
 add_executable(contract runner.c case.c ways.c ${cases})
+set_target_properties(contract PROPERTIES ENABLE_EXPORTS ON)
 add_executable(faults faults.c support/host_fault.c)
 add_executable(stress stress.c)
 foreach(program contract faults stress)
     target_link_libraries(${program} PRIVATE contract_support)
 endforeach()
 
-# Empty libraries under the names by which cualloc knows its company.
+# Tiny libraries, most under the names by which cualloc knows its company.
 foreach(soname libnccl.so.2 libmpi.so.40 libucp.so.0 libfabric.so.1 libc10_cuda.so
-               libsanitizer-collection.so)
+               libsanitizer-collection.so libplugin.so)
     string(MAKE_C_IDENTIFIER stand_in_${soname} target)
     add_library(${target} SHARED support/stand_in.c)
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${soname} PREFIX "" SUFFIX "")

@@ -19,6 +19,7 @@ enum {
 };
 
 static const way *this_way;
+void (*stand_in_on_load)(void);
 
 bool way_has(unsigned traits)
 {

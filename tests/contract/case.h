@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "support/device.h"
+#include "support/stand_in.h"
 
 enum {
     /* What a way of running may have. A case that needs it is about cualloc's own behaviour. */
@@ -62,7 +63,7 @@ bool way_has(unsigned traits);
 /* How often `text` stands in what this process and its helpers wrote to standard error. */
 unsigned times_said(const char *text);
 
-/* Loads an empty library that has the name of a well-known one, such as "libnccl.so.2". */
+/* Loads a tiny library that has the name of a well-known one, such as "libnccl.so.2". */
 void *load_stand_in(const char *soname);
 
 /* A HELPER, running in another process. Its end of `socket` is descriptor HELPER_SOCKET. */

@@ -40,12 +40,11 @@ def test_a_rehearsal_passes_and_says_what_it_is(run, script):
     output = run(script, "--rehearse", "--out", "logs", timeout=500).stdout
     assert output.startswith("REHEARSAL")
     assert "ok    two-process IPC" in output and "skip  cuBLAS" in output
-    assert re.search(r"\d\d passed, 0 failed, \d+ skipped in \d+ s, simulated", output)
+    assert re.search(r"\d\d passed, 0 failed, 0 out of time, \d+ skipped, in \d+ s, simulated", output)
 
 
-@pytest.mark.extended
 def test_a_program_whose_results_change_is_caught(run, script):
     program = script.parent.parent / "build/check/ipc"
     program.write_text('#!/bin/sh\n"${0%/*}/handoff"\necho "$CUALLOC_CONF"\n')
-    output = run(script, "--rehearse", "--out", "logs", status=1, timeout=500).stdout
-    assert "FAIL  two-process IPC" in output and " 1 failed" in output
+    output = run(script, "--rehearse", "--out", "logs", "--only", "IPC|hand-off", status=1).stdout
+    assert "FAIL  two-process IPC" in output and "1 passed, 1 failed" in output

@@ -11,7 +11,7 @@ static void expect_live_bytes(uint64_t wanted)
     __typeof__(&cualloc_stat) read_stat = dlsym(RTLD_DEFAULT, "cualloc_stat");
     uint64_t bytes = wanted;
     if (read_stat)
-        OK(read_stat(0, "requested_bytes.all.current", &bytes));
+        OK(read_stat(0, "allocated_bytes.all.current", &bytes));
     CHECK(bytes == wanted);
 }
 

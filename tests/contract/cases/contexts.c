@@ -244,6 +244,17 @@ CASE(a_reset_context_gets_nothing_until_it_is_retained, SIMULATOR)
     CHECK(!primary_is_active());
 }
 
+CASE(a_call_between_resets_hides_neither, ALWAYS)
+{
+    for (int round = 0; round < 3; round++) {
+        CUdeviceptr block = 0;
+        use_each_size();
+        OK(cuDevicePrimaryCtxReset(0));
+        (void)cuMemAlloc(&block, SMALL);
+        use_device(0);
+    }
+}
+
 CASE(a_failed_reset_loses_nothing, SIMULATOR)
 {
     CUdeviceptr block = painted_block(SMALL, 6);

@@ -234,6 +234,74 @@ CASE(a_closed_standard_error_does_no_harm, SIMULATOR | SPEAKS)
     RETURNS(result, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+/* Takes each of cualloc's slow paths: start-up, growth, a note, a spill and a report. */
+static void *meet_trouble(void *context)
+{
+    CUdeviceptr block = 0;
+    CUipcMemHandle handle;
+    OK(cuCtxSetCurrent(context));
+    for (int round = 0; round < 5000; round++)
+        OK(cuMemFree(new_block(SMALL)));
+    OK(cuIpcGetMemHandle(&handle, new_block(SMALL)));
+    OK(cuMemFree(new_block(2 * LARGE)));
+    RETURNS(cuMemAlloc(&block, 1024 * GIB), CUDA_ERROR_OUT_OF_MEMORY);
+    return context;
+}
+
+#define TROUBLE .conf = "trace:True,max_memory_mb:64,spill_to_host_mb:200"
+
+static void *meet_trouble_cancelled(void *context)
+{
+    pthread_cancel(pthread_self());
+    return meet_trouble(context);
+}
+
+/* A thread that ended there would leave cualloc's locks held. */
+CASE(no_call_is_a_cancellation_point, SIMULATOR | SPEAKS, TROUBLE)
+{
+    void *outcome = NULL;
+    CUcontext context = current_context();
+    CHECK(pthread_join(start_thread(meet_trouble_cancelled, context), &outcome) == 0);
+    CHECK(outcome == context);
+}
+
+CASE(a_thread_with_a_small_stack_gets_its_report, SPEAKS, TROUBLE)
+{
+    pthread_attr_t small;
+    pthread_t thread;
+    pthread_attr_init(&small);
+    CHECK(pthread_attr_setstacksize(&small, 128 * KIB) == 0);
+    CHECK(pthread_create(&thread, &small, meet_trouble, current_context()) == 0);
+    join_thread(thread);
+    EQUAL(times_said("CUDA out of memory"), way_has(PRELOAD));
+}
+
+static pthread_t rival;
+
+static void meet_trouble_beside_a_rival(void)
+{
+    rival = start_thread(meet_trouble, current_context());
+    pause_ms(100);
+    meet_trouble(current_context());
+}
+
+/* A constructor holds the loader's lock, which the rival needs to load the unwinder or to name a
+ * frame. If the rival then holds anything of cualloc's, neither thread can go on. */
+CASE(a_constructor_may_allocate_while_another_thread_starts_to, SPEAKS, TROUBLE)
+{
+    stand_in_on_load = meet_trouble_beside_a_rival;
+    load_stand_in("libplugin.so");
+    join_thread(rival);
+}
+
+CASE(a_constructor_may_run_out_while_another_thread_does, SPEAKS, TROUBLE)
+{
+    use_each_size();
+    stand_in_on_load = meet_trouble_beside_a_rival;
+    load_stand_in("libplugin.so");
+    join_thread(rival);
+}
+
 static CUdeviceptr watched;
 static atomic_uint reentries;
 

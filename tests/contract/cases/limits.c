@@ -1,6 +1,5 @@
 /* Caps, and spilling to the host. Both are cualloc's own, and hold whether or not it caches. */
 #include "case.h"
-#include "support/stand_in.h"
 
 #define CAP (256 * MIB)
 #define CAPPED .conf = "max_memory_mb:256"

@@ -6,3 +6,9 @@ CUresult stand_in_alloc(CUresult (*alloc)(CUdeviceptr *, size_t), CUdeviceptr *b
     volatile CUresult result = alloc(block, bytes); /* no tail call, so that this frame stays */
     return result;
 }
+
+__attribute__((constructor)) static void on_load(void)
+{
+    if (stand_in_on_load)
+        stand_in_on_load();
+}

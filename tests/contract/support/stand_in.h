@@ -1,4 +1,4 @@
-/* stand_in.h: the one function of each stand-in library. */
+/* stand_in.h: what each stand-in library offers, and what it asks of the program. */
 #pragma once
 
 #include <cuda.h>
@@ -7,3 +7,6 @@
 
 CUA_EXPORT CUresult stand_in_alloc(CUresult (*alloc)(CUdeviceptr *, size_t), CUdeviceptr *block,
                                    size_t bytes);
+
+/* Unless it is NULL, the library's constructor calls this. */
+CUA_EXPORT extern void (*stand_in_on_load)(void);
