@@ -39,3 +39,17 @@ void cua_lock_check_drop(const cua_lock *lock)
     held_ranks &= ~(1u << lock->rank);
 }
 #endif
+
+bool cua_lock_take_within(cua_lock *lock, unsigned limit_ms)
+{
+    int saved_errno = errno;
+    unsigned expected = 0;
+    while (!atomic_compare_exchange_strong(&lock->state, &expected, 1) && limit_ms--) {
+        usleep(1000);
+        expected = 0;
+    }
+    errno = saved_errno;
+    if (expected == 0)
+        cua_lock_check_take(lock);
+    return expected == 0;
+}

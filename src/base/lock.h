@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "base/macros.h"
 
@@ -22,6 +23,10 @@ typedef struct {
 
 void cua_lock_wait(cua_lock *lock);
 void cua_lock_wake(cua_lock *lock);
+
+/* For a lock whose holder may be waiting for the caller. Returns whether it was taken.
+ * Waiting is a cancellation point. */
+bool cua_lock_take_within(cua_lock *lock, unsigned limit_ms);
 
 #ifdef NDEBUG
 #define cua_lock_check_take(lock) ((void)0)

@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -18,6 +19,8 @@ static void discard_signal(int number)
 
 bool cua_write_all(int fd, const void *data, size_t bytes)
 {
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     sigset_t blocked, before;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGPIPE);
@@ -35,6 +38,7 @@ bool cua_write_all(int fd, const void *data, size_t bytes)
     if (error == EPIPE || error == EFBIG)
         discard_signal(error == EPIPE ? SIGPIPE : SIGXFSZ);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_setcancelstate(cancel_state, NULL);
     if (error)
         errno = error;
     return !error;

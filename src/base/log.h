@@ -19,5 +19,5 @@ void cua_log(const char *format, ...) CUA_PRINTF(1, 2);
     } while (0)
 
 /* Writes everything, or returns false with errno set. A closed pipe or a file size limit raises no
- * signal. */
+ * signal, and it is no cancellation point. */
 bool cua_write_all(int fd, const void *data, size_t bytes);

@@ -4,8 +4,15 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <ucontext.h>
 #include <unistd.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+
+#define ROOMY_STACK_BYTES (2 * CUA_MIB)
 
 typedef struct {
     void *(*run)(void *);
@@ -57,4 +64,51 @@ bool cua_thread_left_alone(void)
     return readlink("/proc/self/exe", path, sizeof path) < 0 &&
            stat("/proc/self/task", &tasks) == 0 &&
            tasks.st_nlink == folder_links + main_thread + ours && running == ours;
+}
+
+/* A fiber runs outside the thread's stack, on one of unknown size. */
+static bool stack_has_room(void)
+{
+    pthread_attr_t attributes;
+    void *lowest = NULL;
+    size_t bytes = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0)
+        return false;
+    pthread_attr_getstack(&attributes, &lowest, &bytes);
+    pthread_attr_destroy(&attributes);
+    uintptr_t left_bytes = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)lowest;
+    return left_bytes >= ROOMY_STACK_BYTES / 2 && left_bytes <= bytes;
+}
+
+/* makecontext passes no pointers. */
+static CUA_THREAD_LOCAL struct {
+    void (*run)(void *);
+    void *argument;
+} roomy_call;
+
+static void make_roomy_call(void)
+{
+    roomy_call.run(roomy_call.argument);
+}
+
+bool cua_thread_call_with_room(void (*run)(void *), void *argument)
+{
+    if (stack_has_room()) {
+        run(argument);
+        return true;
+    }
+    void *stack = mmap(NULL, ROOMY_STACK_BYTES, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    if (stack == MAP_FAILED)
+        return false;
+    ucontext_t caller, callee;
+    getcontext(&callee);
+    callee.uc_stack = (stack_t){.ss_sp = stack, .ss_size = ROOMY_STACK_BYTES};
+    callee.uc_link = &caller;
+    roomy_call.run = run;
+    roomy_call.argument = argument;
+    makecontext(&callee, make_roomy_call, 0);
+    bool ran = swapcontext(&caller, &callee) == 0;
+    munmap(stack, ROOMY_STACK_BYTES);
+    return ran;
 }

@@ -82,7 +82,7 @@ static bool holds(const struct dl_phdr_info *info, uintptr_t address)
  * The caller frees the result. */
 static char *mapped_path(uintptr_t address)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
+    FILE *maps = fopen("/proc/self/maps", "rec"); /* c: no cancellation point */
     if (!maps)
         return NULL;
     char *line = NULL, *path = NULL;

@@ -177,13 +177,15 @@ static bool start(cua_trace *trace, const char *path, const cua_trace_header *he
 
 cua_trace *cua_trace_open(const char *path, const cua_trace_header *header, cua_error *error)
 {
-    int saved_errno = errno;
+    int saved_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     cua_trace *trace = calloc(1, sizeof *trace);
     if (!trace || !start(trace, path, header)) {
         cua_fail(error, CUA_IO_ERROR, "cannot write the trace %s: %s", path, strerror(errno));
         free(trace);
         trace = NULL;
     }
+    pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
     return trace;
 }

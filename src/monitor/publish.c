@@ -19,6 +19,7 @@
 #include "report/report.h"
 
 enum {
+    PUBLISHING_PATIENCE_MS = 10000,
     MAX_REPORTS = 8,         /* each with its dump */
     MAX_FAILED_STACKS = 64,  /* several may be the same lines of the user's code */
     MAX_REQUESTED_DUMPS = 32 /* the latest are kept */
@@ -38,19 +39,23 @@ static struct {
     failed_site *site;
 } stacks[MAX_FAILED_STACKS];
 static size_t site_count, stack_count;
-static uint64_t unreported, requested_dumps;
+static uint64_t requested_dumps;
+static _Atomic uint64_t unreported;
 
 static cua_lock latest_lock = {.rank = CUA_RANK_LEAF};
 static cua_last_failure latest;
 static bool has_failed;
 
-/* Writing passes cancellation points, where a thread would end with the lock held. */
-static int begin_publishing(void)
+/* Writing passes cancellation points, where a thread would end with the lock held. It also needs
+ * the loader's lock, which a thread that comes here from a constructor holds: so that thread gives
+ * up. */
+static bool begin_publishing(int *cancel_state)
 {
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    cua_lock_take(&publishing);
-    return cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, cancel_state);
+    if (cua_lock_take_within(&publishing, PUBLISHING_PATIENCE_MS))
+        return true;
+    pthread_setcancelstate(*cancel_state, NULL);
+    return false;
 }
 
 static void end_publishing(int cancel_state)
@@ -191,9 +196,13 @@ void cua_publish_failure(cua_account *account, const cua_refusal *refusal, uint6
     cua_last_failure failure = {.ordinal = account->ordinal, .refusal = *refusal};
     failure.usual_request_bytes = enter_failure(cua_books_of(account), refusal, requested_bytes);
 
-    int cancel_state = begin_publishing();
-    failed_site *site = site_by_stack(account->ordinal, refusal->stack);
+    int cancel_state;
     bool reporting = cua_monitor.config.report != CUA_REPORT_NEVER;
+    if (!begin_publishing(&cancel_state)) {
+        unreported += reporting;
+        return;
+    }
+    failed_site *site = site_by_stack(account->ordinal, refusal->stack);
     bool room = site_count < MAX_REPORTS && stack_count < MAX_FAILED_STACKS;
     if (!site) {
         set_last_failure(&failure);
@@ -234,7 +243,9 @@ void cua_publish_exit(void)
     const char *at_exit = getenv("CUALLOC_DUMP_AT_EXIT");
     bool dump = at_exit && !strcmp(at_exit, "1");
     bool print = cua_monitor.config.report == CUA_REPORT_EXIT;
-    int cancel_state = begin_publishing();
+    int cancel_state;
+    if (!begin_publishing(&cancel_state))
+        return;
     if (unreported)
         cua_log("ran out of GPU memory %" PRIu64 " more time%s than reported above", unreported,
                 unreported == 1 ? "" : "s");
@@ -264,7 +275,9 @@ cua_status cua_monitor_dump(const char *path, cua_text *written, cua_error *erro
 {
     if (!cua_monitor_active())
         return cua_fail(error, CUA_UNSUPPORTED, "this process has not used CUDA");
-    int cancel_state = begin_publishing();
+    int cancel_state;
+    if (!begin_publishing(&cancel_state))
+        return cua_fail(error, CUA_UNSUPPORTED, "another thread is still writing a dump");
     cua_text chosen = {0};
     if (path)
         cua_text_puts(&chosen, path);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/thread.h"
 #include "monitor/cupti_link.h"
 #include "monitor/process.h"
 #include "monitor/publish.h"
@@ -104,6 +105,15 @@ static void add_device(cua_snapshot *snapshot, cua_books *books, cua_symbols *sy
     cua_arena_destroy(&scratch);
 }
 
+static void add_named_parts(void *snapshot)
+{
+    cua_symbols *symbols = cua_symbols_open();
+    CUA_EACH_BOOKS(books)
+    add_device(snapshot, books, symbols);
+    add_failure(snapshot, symbols);
+    cua_symbols_close(symbols);
+}
+
 cua_status cua_monitor_snapshot(cua_snapshot *snapshot, const char *reason)
 {
     cua_snapshot_init(snapshot);
@@ -116,11 +126,8 @@ cua_status cua_monitor_snapshot(cua_snapshot *snapshot, const char *reason)
     cua_process_describe(snapshot);
     add_settings(snapshot);
 
-    cua_symbols *symbols = cua_symbols_open();
-    CUA_EACH_BOOKS(books)
-    add_device(snapshot, books, symbols);
-    add_failure(snapshot, symbols);
-    cua_symbols_close(symbols);
+    if (!cua_thread_call_with_room(add_named_parts, snapshot))
+        snapshot->arena.failed = true;
     if (!snapshot->arena.failed)
         cua_snapshot_derive(snapshot);
     errno = saved_errno;

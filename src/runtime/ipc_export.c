@@ -201,7 +201,7 @@ static void start_server(void)
 static CUresult export_token(CUipcMemHandle *handle, uint64_t addr, uint64_t buffer_id)
 {
     static pthread_once_t started = PTHREAD_ONCE_INIT;
-    pthread_once(&started, start_server);
+    CUA_UNCANCELLABLE(pthread_once(&started, start_server));
     if (!serving)
         return CUDA_ERROR_OPERATING_SYSTEM;
     cua_ipc_token token = blank;

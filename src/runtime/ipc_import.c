@@ -205,7 +205,7 @@ static CUresult open_handle(CUresult (*call)(CUdeviceptr *, CUipcMemHandle, unsi
     cua_ipc_token token;
     memcpy(&token, &handle, sizeof token);
     return memcmp(token.magic, CUA_IPC_MAGIC, sizeof token.magic) == 0
-               ? open_token(addr, &token, flags)
+               ? CUA_UNCANCELLABLE(open_token(addr, &token, flags))
                : call(addr, handle, flags);
 }
 
@@ -239,7 +239,7 @@ CUresult cua_on_IpcCloseMemHandle(CUdeviceptr addr)
      */
     if (!found)
         return cua_libcuda.IpcCloseMemHandle(shared_base ? CUA_NO_SUCH_ADDR : addr);
-    return last ? close_import(found) : CUDA_SUCCESS;
+    return last ? CUA_UNCANCELLABLE(close_import(found)) : CUDA_SUCCESS;
 }
 
 bool cua_ipc_view_import(uint64_t addr, cua_block_view *view)
@@ -270,5 +270,5 @@ void cua_ipc_forget(const cua_context *context)
     }
     cua_lock_drop(&lock);
     CUA_LIST_EACH_SAFE (link, &ended)
-        close_import(CUA_CONTAINER(link, import, link));
+        CUA_UNCANCELLABLE(close_import(CUA_CONTAINER(link, import, link)));
 }

@@ -61,7 +61,7 @@ static void start_once_driver_runs(void)
     CUcontext current;
     if (!cua_libcuda_bind() || cua_libcuda.CtxGetCurrent(&current) != CUDA_SUCCESS)
         return;
-    pthread_once(&started, start);
+    CUA_UNCANCELLABLE(pthread_once(&started, start));
     /* This opens a library, so it stays outside the once that a constructor may be waiting on. */
     if (cua_process.phase == CUA_PROCESS_RUNNING && !atomic_flag_test_and_set(&attached))
         cua_cupti_attach();
@@ -109,10 +109,7 @@ CUA_COLD void cua_process_run_deferred(void)
 
 void cua_process_pause(void)
 {
-    int state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
-    pthread_setcancelstate(state, NULL);
+    CUA_UNCANCELLABLE(nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL));
 }
 
 void cua_process_drain(const atomic_uint *count)

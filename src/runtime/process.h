@@ -1,6 +1,7 @@
 /* process.h: the runtime's start, its end at exit or fork, and the way in and out of it. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/macros.h"
@@ -81,3 +82,14 @@ void cua_process_pause(void);
 /* Waits until the threads that `count` counts are done, or are surely blocked in the driver: they
  * may be waiting for a kernel that in turn waits for this thread. */
 void cua_process_drain(const atomic_uint *count);
+
+/* Evaluates a call that uses files or sockets. They are cancellation points, and the driver's calls
+ * are not. */
+#define CUA_UNCANCELLABLE(call)                                        \
+    __extension__({                                                    \
+        int cancel_state;                                              \
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); \
+        __auto_type outcome = (call);                                  \
+        pthread_setcancelstate(cancel_state, NULL);                    \
+        outcome;                                                       \
+    })

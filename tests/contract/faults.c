@@ -32,7 +32,7 @@ static struct {
 /* Only the workload's thread is counted, so that each N means the same call in every run. */
 static _Thread_local bool armed;
 
-static bool fault_is_due(void)
+UNSANITIZED static bool fault_is_due(void)
 {
     return armed && (++fault.seen == fault.nth || (fault.persistent && fault.seen > fault.nth));
 }

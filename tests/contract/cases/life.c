@@ -294,7 +294,8 @@ CASE(a_constructor_may_allocate_while_another_thread_starts_to, SPEAKS, TROUBLE)
     join_thread(rival);
 }
 
-CASE(a_constructor_may_run_out_while_another_thread_does, SPEAKS, TROUBLE)
+CASE(a_constructor_may_run_out_while_another_thread_does,
+     SPEAKS | SEGMENTS | WAITING_FREES | NEW_DRIVER, TROUBLE)
 {
     use_each_size();
     stand_in_on_load = meet_trouble_beside_a_rival;

@@ -7,9 +7,6 @@
 
 #include "base/macros.h"
 
-/* A sanitizer calls these before its own state exists. */
-#define ALLOCATOR CUA_EXPORT __attribute__((no_sanitize("address", "thread", "undefined")))
-
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define REAL(name) __interceptor_##name
 #else
@@ -41,7 +38,7 @@ void fail_host_allocations_when(bool (*should_fail)(void))
     asked = should_fail;
 }
 
-__attribute__((no_sanitize("address", "thread", "undefined"))) static bool fails(void *caller)
+UNSANITIZED static bool fails(void *caller)
 {
     uintptr_t address = (uintptr_t)caller;
     if (!asked || (address >= simulator_start && address < simulator_end) || !asked())
@@ -50,17 +47,17 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) static bool fails
     return true;
 }
 
-ALLOCATOR void *malloc(size_t bytes)
+CUA_EXPORT UNSANITIZED void *malloc(size_t bytes)
 {
     return fails(__builtin_return_address(0)) ? NULL : REAL(malloc)(bytes);
 }
 
-ALLOCATOR void *calloc(size_t count, size_t bytes)
+CUA_EXPORT UNSANITIZED void *calloc(size_t count, size_t bytes)
 {
     return fails(__builtin_return_address(0)) ? NULL : REAL(calloc)(count, bytes);
 }
 
-ALLOCATOR void *realloc(void *memory, size_t bytes)
+CUA_EXPORT UNSANITIZED void *realloc(void *memory, size_t bytes)
 {
     return fails(__builtin_return_address(0)) ? NULL : REAL(realloc)(memory, bytes);
 }

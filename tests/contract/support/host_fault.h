@@ -3,5 +3,8 @@
 
 #include <stdbool.h>
 
-/* From now on `should_fail` is asked at each allocation. */
+/* For code that runs inside malloc, which is called before a sanitizer has set a thread up. */
+#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
+
+/* From now on `should_fail`, which must be UNSANITIZED, is asked at each allocation. */
 void fail_host_allocations_when(bool (*should_fail)(void));
