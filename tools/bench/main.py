@@ -11,6 +11,7 @@ from pathlib import Path
 
 import chart
 import fit
+import reports
 import speed
 import tensors
 from allocators import Bench, Machine, torch_home
@@ -26,6 +27,7 @@ PARTS: dict[str, Callable[[Bench, Results], None]] = {
     "threads": speed.on_threads,
     "fit": fit.on_traces,
     "tensors": tensors.watched,
+    "reports": reports.at_scale,
 }
 
 

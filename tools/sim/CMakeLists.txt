@@ -47,6 +47,4 @@ sim_add_library(sim_preload cualloc_sim "" $<TARGET_OBJECTS:sim_runtime> cublas.
 target_link_libraries(sim_preload PRIVATE sim_cuda sim_nvml)
 target_link_options(sim_preload PRIVATE LINKER:--no-as-needed)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cupti/CMakeLists.txt)
-    add_subdirectory(cupti)
-endif()
+add_subdirectory(cupti)

@@ -1,9 +1,7 @@
-#!/usr/bin/env python3
-"""Times `cualloc report` on large dumps and on a large job, and prints a table in Markdown."""
+"""Times `cualloc report` on large dumps and on a large job."""
 
 from __future__ import annotations
 
-import argparse
 import multiprocessing
 import os
 import re
@@ -15,11 +13,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from allocators import Bench
 from made_dumps import large_dump
+from table import Results, Target, table
 
 FORMATS = ["text", "json", "html", "folded", "pytorch"]
 BLOCKS, SITES = 100_000, 10_000
 RANKS, RANK_BLOCKS, RANK_SITES = 1024, 2000, 200
+REPEATS = 3
 
 # Runs after the page's own script. Each action is timed up to the end of the layout that it causes.
 PAGE_PROBE = """<script>
@@ -81,12 +82,8 @@ def write_inputs(folder: Path) -> None:
         dump.save(folder / f"job/cualloc-rank{rank}-oom1.json")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build")
-    parser.add_argument("--repeats", type=int, default=3, help="the cheapest run is reported")
-    options = parser.parse_args()
-
+def at_scale(bench: Bench, results: Results) -> None:
+    cli = bench.machine.build / "bin/cualloc"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # In a process of its own: a child's peak memory starts from that of its parent.
@@ -94,22 +91,20 @@ def main() -> None:
         writer.start()
         writer.join()
 
-        cli = options.build / "bin/cualloc"
-
         def best(path: str, form: str) -> Cost:
-            return min(measure(cli, folder / path, form) for _ in range(options.repeats))
+            return min(measure(cli, folder / path, form) for _ in range(REPEATS))
 
-        print(f"| Format | {BLOCKS:,} blocks, {SITES:,} sites | Ten times that | CPU ratio |")
-        print("| --- | --- | --- | --- |")
-        for form in FORMATS:
-            small, large = best("1x.json", form), best("10x.json", form)
-            print(f"| {form} | {small} | {large} | {large.cpu_s / small.cpu_s:.1f} |", flush=True)
+        costs = {form: (best("1x.json", form), best("10x.json", form)) for form in FORMATS}
+        rows = [[form, str(small), str(large)] for form, (small, large) in costs.items()]
         if chromium := shutil.which("chromium"):
             pages = [measure_page(chromium, cli, folder / path) for path in ("1x.json", "10x.json")]
-            print(f"| the page in Chromium | {pages[0]} | {pages[1]} | |")
-        each = f"{RANK_BLOCKS:,} blocks and {RANK_SITES} sites each"
-        print(f"\n{RANKS:,} ranks with {each}: {best('job', 'text')}")
+            rows.append(["the page in Chromium", *pages])
+        job = best("job", "text")
 
-
-if __name__ == "__main__":
-    main()
+    results.add(
+        "Reports",
+        table(["Format", f"{BLOCKS:,} blocks, {SITES:,} sites", "Ten times that"], rows),
+        f"{RANKS:,} ranks with {RANK_BLOCKS:,} blocks and {RANK_SITES} sites each: {job}.",
+    )
+    slowest = max(small.wall_s for small, _ in costs.values())
+    results.targets.append(Target(f"Report of {BLOCKS:,} blocks: seconds", 2, slowest, 2))
