@@ -33,7 +33,8 @@ def test_no_way_is_left_out(contract):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_every_promise_holds(contract, way):
-    assert " 0 failed, 0 skipped, on the simulator" in contract("--way", way)
+    output = re.sub(r"(?m)^ok .*\n", "", contract("--way", way, status=None))
+    assert re.fullmatch(r"\d{3} passed, 0 failed, 0 skipped, on the simulator\n", output), output
 
 
 @pytest.mark.parametrize("way", ["default", "event", "pages", "pages-event"])

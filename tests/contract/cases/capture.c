@@ -156,6 +156,7 @@ CASE(the_first_of_two_captures_to_end_does_not_expose_the_other, ALWAYS)
     churn();
     CUgraph graph = NULL;
     OK(cuStreamEndCapture(first.stream, &graph));
+    OK(cuGraphDestroy(graph));
     churn();
     check_capture_survived(&second);
     check_capture_is_forgotten();
@@ -170,6 +171,7 @@ CASE(a_capture_on_the_per_thread_stream_survives, ALWAYS)
     OK(begin(NULL, CU_STREAM_CAPTURE_MODE_GLOBAL));
     churn_relaxed();
     OK(end(NULL, &graph));
+    OK(cuGraphDestroy(graph));
     check_capture_is_forgotten();
 }
 
@@ -362,21 +364,28 @@ CASE(an_unsafe_allocation_is_refused_or_harmless, ALWAYS)
     check_capture_is_forgotten();
 }
 
+/* A refused call may or may not have invalidated it. */
+static void abandon_capture(CUstream stream)
+{
+    CUgraph graph = NULL;
+    if (cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS)
+        OK(cuGraphDestroy(graph));
+}
+
 CASE(free_async_of_a_block_is_refused_in_a_capture, ALWAYS)
 {
     CUstream stream = new_stream();
     CUdeviceptr block = painted_block(SMALL, 8), native = 0;
-    CUgraph graph = NULL;
     OK(DRIVER(cuMemAlloc)(&native, SMALL));
 
     OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     CUresult refusal = DRIVER(cuMemFreeAsync)(native, stream);
     CHECK(refusal != CUDA_SUCCESS);
-    (void)cuStreamEndCapture(stream, &graph);
+    abandon_capture(stream);
 
     OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
     RETURNS(cuMemFreeAsync(block, stream), refusal);
-    (void)cuStreamEndCapture(stream, &graph);
+    abandon_capture(stream);
     painted_block(SMALL, 1);
     CHECK(holds(block, SMALL, 8));
     OK(cuMemFree(block));

@@ -68,9 +68,8 @@ static void exit_normally(CUdeviceptr unused)
 CASE(a_forked_child_writes_no_report, PRELOAD | SPEAKS, .conf = "report:exit")
 {
     use_each_size();
-    unsigned notes = times_said("\n");
     in_child(exit_normally, 0);
-    EQUAL(times_said("\n"), notes);
+    EQUAL(times_said("GPU 0"), 0);
 }
 
 static void start_cuda(CUdeviceptr unused)

@@ -101,6 +101,8 @@ CASE(idle_memory_gives_way_to_a_graph, WHOLE_DEVICE)
     OK(cuGraphInstantiateWithFlags(&exec, graph, 0));
     OK(cuGraphLaunch(exec, stream));
     OK(cuStreamSynchronize(stream));
+    OK(cuGraphExecDestroy(exec));
+    OK(cuGraphDestroy(graph));
 }
 
 CASE(idle_memory_gives_way_to_a_new_context, WHOLE_DEVICE, .env = "CUALLOC_SIM_CONTEXT=300M")
