@@ -69,10 +69,11 @@ static cua_unwinder *open_libunwind(void)
 cua_unwinder *cua_unwinder_choose(void)
 {
     int before = errno;
-    cua_unwinder *chosen = open_libunwind();
 #ifdef __SANITIZE_THREAD__
-    chosen =
-        NULL; /* libunwind locks a mutex at a thread's exit, when the sanitizer is done with it */
+    /* libunwind locks a mutex at a thread's exit, when the sanitizer is done with it. */
+    cua_unwinder *chosen = NULL;
+#else
+    cua_unwinder *chosen = open_libunwind();
 #endif
     chosen = chosen ? chosen : backtrace;
     void *address;

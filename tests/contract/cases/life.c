@@ -162,15 +162,6 @@ CASE(a_process_may_exit_while_threads_allocate, SIMULATOR, .conf = "release_afte
     pause_ms(20);
 }
 
-/* A process ends with its last thread, so no thread of cualloc's may stay. */
-CASE(main_may_leave_by_pthread_exit, SIMULATOR | SPEAKS)
-{
-    CUipcMemHandle handle;
-    use_each_size();
-    OK(cuIpcGetMemHandle(&handle, new_block(SMALL)));
-    pthread_exit(NULL);
-}
-
 CASE(signals_go_to_the_programs_own_threads, SIMULATOR, .conf = "release_after_ms:10000")
 {
     use_each_size();
@@ -190,6 +181,17 @@ CASE(signals_go_to_the_programs_own_threads, SIMULATOR, .conf = "release_after_m
     kill(getpid(), SIGTERM);
     pause_ms(20);
     CHECK(sigwait(&term, &received) == 0);
+}
+
+/* ThreadSanitizer has a thread of its own, and takes closing another's descriptor for a race. */
+#ifndef __SANITIZE_THREAD__
+/* A process ends with its last thread, so no thread of cualloc's may stay. */
+CASE(main_may_leave_by_pthread_exit, SIMULATOR | SPEAKS)
+{
+    CUipcMemHandle handle;
+    use_each_size();
+    OK(cuIpcGetMemHandle(&handle, new_block(SMALL)));
+    pthread_exit(NULL);
 }
 
 /* A real driver does not survive this: it holds descriptors too. */
@@ -221,6 +223,7 @@ CASE(a_program_may_close_every_descriptor, SIMULATOR | SPEAKS, .conf = "trace:Tr
         CHECK(strcmp(now, text) == 0);
     }
 }
+#endif
 
 CASE(a_closed_standard_error_does_no_harm, SIMULATOR | SPEAKS)
 {
