@@ -9,10 +9,10 @@
 #include "base/units.h"
 #include "capture/places.h"
 
+#define MAX_BYTES (16 * CUA_MIB)
+
 enum {
-    MAX_ANSWERS = 1 << 14,
-    MAX_NAME_CHARACTERS = 1024,
-    MAX_COMPARED_TABLE_BYTES = 1024,
+    MAX_NAME_CHARACTERS = 1024
 };
 
 typedef struct {
@@ -35,10 +35,11 @@ typedef struct {
     cua_python_place result;
     uint64_t checked_in_walk;
     size_t name_bytes, file_bytes, table_bytes, compared_table_bytes;
-    unsigned char facts[]; /* the name, the file, the start of the line table */
+    unsigned char facts[]; /* the name, the file, and the line table up to the position */
 } answer;
 
 static cua_map answers;
+static size_t answers_bytes;
 
 static inline span read_string(const cua_python_layout *layout, const char *string)
 {
@@ -113,7 +114,7 @@ static int version_of(const cua_python_layout *layout, const void *code)
 static bool still_holds(const answer *known, const cua_python_layout *layout)
 {
     int version = version_of(layout, known->code);
-    if (version)
+    if (version || known->version)
         return version == known->version;
     code_facts now = read_facts(layout, known->code);
     const unsigned char *file = known->facts + known->name_bytes, *table = file + known->file_bytes;
@@ -129,26 +130,37 @@ static uint64_t key_of(const void *code, int position)
     return (uintptr_t)code + ((uint64_t)position << 47);
 }
 
+static size_t size_of(const answer *known)
+{
+    return sizeof *known + known->name_bytes + known->file_bytes + known->compared_table_bytes;
+}
+
+static void discard(answer *old)
+{
+    answers_bytes -= old ? size_of(old) : 0;
+    free(old);
+}
+
 static void remember(const answer *head, const code_facts *facts)
 {
     uint64_t key = key_of(head->code, head->position);
-    free(cua_map_take(&answers, key));
-    if (answers.count == MAX_ANSWERS) {
+    discard(cua_map_take(&answers, key));
+    if (answers_bytes >= MAX_BYTES) {
         size_t cursor = 0;
         for (answer *old; (old = cua_map_next(&answers, &cursor));)
-            free(old);
+            discard(old);
         cua_map_destroy(&answers);
     }
-    answer *kept =
-        malloc(sizeof *kept + head->name_bytes + head->file_bytes + head->compared_table_bytes);
+    answer *kept = malloc(size_of(head));
     if (!kept)
         return;
     memcpy(kept, head, sizeof *kept);
     unsigned char *at = mempcpy(kept->facts, facts->name.data, head->name_bytes);
     at = mempcpy(at, facts->file.data, head->file_bytes);
     memcpy(at, facts->lines.data, head->compared_table_bytes);
+    answers_bytes += size_of(kept);
     if (!cua_map_put(&answers, key, kept))
-        free(kept);
+        discard(kept);
 }
 
 CUA_COLD static cua_python_place work_out(const cua_python_layout *layout, const void *code,
@@ -156,19 +168,20 @@ CUA_COLD static cua_python_place work_out(const cua_python_layout *layout, const
 {
     int before = errno;
     code_facts facts = read_facts(layout, code);
+    int version = version_of(layout, code);
     size_t used_bytes;
     int line = cua_python_line(layout->minor, facts.lines.data, facts.lines.bytes, facts.first_line,
                                position, &used_bytes);
     answer head = {
         .code = code,
         .position = position,
-        .version = version_of(layout, code),
+        .version = version,
         .first_line = facts.first_line,
         .result = line ? make_place(&facts, line) : (cua_python_place){0},
         .name_bytes = facts.name.bytes,
         .file_bytes = facts.file.bytes,
         .table_bytes = facts.lines.bytes,
-        .compared_table_bytes = cua_min(used_bytes, MAX_COMPARED_TABLE_BYTES),
+        .compared_table_bytes = version ? 0 : used_bytes,
     };
     if (!line || head.result.place)
         remember(&head, &facts);

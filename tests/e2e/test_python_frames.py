@@ -20,6 +20,7 @@ OTHER_PYTHONS = [pytest.param(path, marks=pytest.mark.extended) for path in PATH
         "names_in_any_script",
         "long_functions_and_far_jumps",
         "reused_code_addresses",
+        "reused_code_that_differs_only_far_in",
         "equal_lines_are_one_stack",
         "under_a_tracer",
         "while_other_threads_work",

@@ -95,6 +95,21 @@ def reused_code_addresses():
     assert len(addresses) < 900, "no address was used twice"
 
 
+def reused_code_that_differs_only_far_in():
+    body = " pass\n x = 0\n" * 600
+    long, longer = (
+        define(f"def f():\n{body}{gap} compare()", "/home/a.py")["f"].__code__
+        for gap in ["\n" * 3, "\n" * 4]
+    )
+    addresses = set()
+    for code in [long, longer] * 20:
+        copy = code.replace()
+        addresses.add(id(copy))
+        exec(copy, {"compare": compare})
+        del copy
+    assert len(addresses) < 40, "no address was used twice"
+
+
 def equal_lines_are_one_stack():
     assert len({define("stack = compare()", "/home/a.py")["stack"] for _ in range(50)}) == 1
 
