@@ -158,6 +158,13 @@ static void on_graph(const outcome *call, const void *parameters)
     on_unsized(call, CUA_VIA_GRAPH);
 }
 
+/* A launch loads the kernel if need be, and grows the context's local memory. */
+static void on_context_growth(const outcome *call, const void *parameters)
+{
+    (void)parameters;
+    on_unsized(call, CUA_VIA_CONTEXT);
+}
+
 static void on_retain_context(const outcome *call, const void *parameters)
 {
     const cuDevicePrimaryCtxRetain_params *p = parameters;
@@ -195,8 +202,22 @@ static const handler handlers[] = {
     CALL(cuModuleLoadData, , .returned = on_module),
     CALL(cuModuleLoadDataEx, , .returned = on_module),
     CALL(cuModuleLoadFatBinary, , .returned = on_module),
+    CALL(cuLibraryLoadData, , .returned = on_module),
+    CALL(cuLibraryLoadFromFile, , .returned = on_module),
     CALL(cuGraphInstantiateWithFlags, , .returned = on_graph),
     CALL(cuGraphInstantiateWithParams, , .returned = on_graph),
+    CALL(cuGraphInstantiateWithParams, _ptsz, .returned = on_graph),
+    CALL(cuGraphUpload, , .returned = on_graph),
+    CALL(cuGraphUpload, _ptsz, .returned = on_graph),
+    CALL(cuGraphLaunch, , .returned = on_graph),
+    CALL(cuGraphLaunch, _ptsz, .returned = on_graph),
+    CALL(cuLaunchKernel, , .returned = on_context_growth),
+    CALL(cuLaunchKernel, _ptsz, .returned = on_context_growth),
+    CALL(cuLaunchKernelEx, , .returned = on_context_growth),
+    CALL(cuLaunchKernelEx, _ptsz, .returned = on_context_growth),
+    CALL(cuLaunchCooperativeKernel, , .returned = on_context_growth),
+    CALL(cuLaunchCooperativeKernel, _ptsz, .returned = on_context_growth),
+    CALL(cuCtxSetLimit, , .returned = on_context_growth),
     CALL(cuDevicePrimaryCtxRetain, , .returned = on_retain_context),
     CALL(cuMemFree, _v2, .frees = CUA_VIA_MALLOC),
     CALL(cuMemFreeAsync, , .frees = CUA_VIA_MALLOC),

@@ -10,6 +10,7 @@
 #include "cupti/calls.h"
 #include "cupti/feed.h"
 #include "cupti/resources.h"
+#include "monitor/books.h"
 
 CUA_EXPORT int InitializeInjection(void);
 
@@ -94,6 +95,25 @@ CUA_EXPORT cua_status cualloc_cupti_join(const cua_cupti_link *link, cua_error *
     return status;
 }
 
+static void list_if_idle(void *list, const char *key, const char *value, bool given)
+{
+    static const char *const heeded[] = {"stack_depth", "cupti", "trace", "report"};
+    for (size_t i = 0; i < CUA_COUNT(heeded); i++)
+        given &= strcmp(key, heeded[i]) != 0;
+    if (given)
+        cua_text_printf(list, "%s%s:%s", ((cua_text *)list)->length ? "," : "", key, value);
+}
+
+static void note_idle_settings(void)
+{
+    cua_text idle = {0};
+    cua_config_each(&cua_monitor.config, list_if_idle, &idle);
+    if (idle.length)
+        cua_log("%s in CUALLOC_CONF has no effect: an observer leaves the allocator as it is",
+                cua_text_string(&idle));
+    cua_text_destroy(&idle);
+}
+
 static void start_alone(void)
 {
     cua_error error;
@@ -102,6 +122,7 @@ static void start_alone(void)
         return;
     }
     cua_monitor_start(&(cua_monitor_source){0});
+    note_idle_settings();
     if (atexit(cua_monitor_finish) != 0)
         cua_log("there will be no report or dump at exit: out of host memory");
     start(&cua_cupti_own_link);

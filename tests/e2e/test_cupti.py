@@ -129,6 +129,20 @@ def test_the_dump_of_a_refusal_has_even_the_buffered_records(observe, mode):
     assert dump["failure"]["may_recover"] == (mode == "alone")
 
 
+@pytest.mark.parametrize(
+    ("scene", "call"), [("launch", "cuLaunchKernel"), ("load", "cuLibraryLoadData")]
+)
+def test_alone_it_reports_a_refusal_inside_a_call_that_names_no_size(observe, scene, call):
+    stderr, dump = observe(scene, dump="oom1")
+    assert f"in {scene}_on_a_full_card" in stderr
+    assert dump["failure"]["call"] == call
+
+
+def test_alone_it_names_the_settings_that_it_cannot_apply(observe):
+    stderr, _ = observe("hold", CUALLOC_CONF="stack_depth:8,max_memory_mb:10")
+    assert stderr.startswith("cualloc: max_memory_mb:10 in CUALLOC_CONF has no effect")
+
+
 def test_calls_that_fail_change_nothing(observe):
     assert held_mib(observe("bad_calls")[1]) == {**CONTEXT, ("hold_weights", "malloc"): 40}
 

@@ -145,6 +145,24 @@ static void abort_on_failure(void)
     _exit(0);
 }
 
+SITE void launch_on_a_full_card(void)
+{
+    CUmodule module;
+    CUfunction kernel;
+    CHECK(cuModuleLoadData(&module, ".visible .entry idle() { ret; }"));
+    CHECK(cuModuleGetFunction(&kernel, module, "idle"));
+    hold_weights(800 * MIB);
+    EXPECT(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+SITE void load_on_a_full_card(void)
+{
+    CUlibrary library;
+    hold_weights(820 * MIB);
+    EXPECT(cuLibraryLoadData(&library, image, NULL, NULL, 0, NULL, NULL, 0),
+           CUDA_ERROR_OUT_OF_MEMORY);
+}
+
 static void bad_calls(void)
 {
     char *block = hold_weights(40 * MIB);
@@ -206,9 +224,17 @@ int main(int count, char **words)
         const char *name;
         void (*play)(void);
     } scenes[] = {
-        {"hold", hold_everything}, {"free", free_everything},   {"reset", reset},
-        {"recover", recover},      {"abort", abort_on_failure}, {"bad_calls", bad_calls},
-        {"threads", threads},      {"second_gpu", second_gpu},  {"fork", forks},
+        {"hold", hold_everything},
+        {"free", free_everything},
+        {"reset", reset},
+        {"recover", recover},
+        {"abort", abort_on_failure},
+        {"bad_calls", bad_calls},
+        {"threads", threads},
+        {"second_gpu", second_gpu},
+        {"fork", forks},
+        {"launch", launch_on_a_full_card},
+        {"load", load_on_a_full_card},
     };
     if (getenv("OTHER_PROFILER"))
         profile_first();
