@@ -110,3 +110,21 @@ void cua_text_destroy(cua_text *text)
     free(text->data);
     *text = (cua_text){0};
 }
+
+void cua_text_shell_word(cua_text *text, const char *string)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+                                "+,-./:=@_";
+    const char *quote = !*string || string[strspn(string, plain)] ? "'" : "";
+    cua_text safe = {0};
+    cua_text_quote(&safe, string);
+    cua_text_puts(text, quote);
+    for (const char *at = cua_text_string(&safe); *at; at++) {
+        if (*at == '\'')
+            cua_text_puts(text, "'\\'");
+        cua_text_add(text, at, 1);
+    }
+    cua_text_puts(text, quote);
+    text->failed |= safe.failed;
+    cua_text_destroy(&safe);
+}

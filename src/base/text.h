@@ -32,3 +32,6 @@ void cua_text_destroy(cua_text *text);
 /* Returns the length of the UTF-8 character that `string` starts with and stores it in *code, or
  * returns 0 if the bytes are not UTF-8. Unlike mbrtowc it does not depend on the host's locale. */
 size_t cua_utf8_decode(const char *string, uint32_t *code);
+
+/* Adds `string` as cua_text_quote does, and as one word of a command that is for pasting. */
+void cua_text_shell_word(cua_text *text, const char *string);

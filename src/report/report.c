@@ -358,19 +358,9 @@ static void print_job(const reporter *r)
 /* The line is for pasting into a shell, so it is quoted for one and never wrapped. */
 static void print_dump_command(cua_text *out, const char *path)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-                                "+,-./:=@_";
-    const char *quote = path[strspn(path, plain)] ? "'" : "";
-    cua_text safe = {0};
-    cua_text_quote(&safe, path);
-    cua_text_printf(out, "\nFull dump: cualloc report %s%s", quote, *path == '-' ? "./" : "");
-    for (const char *at = cua_text_string(&safe); *at; at++) {
-        if (*at == '\'')
-            cua_text_puts(out, "'\\'");
-        cua_text_add(out, at, 1);
-    }
-    cua_text_printf(out, "%s\n", quote);
-    cua_text_destroy(&safe);
+    cua_text_printf(out, "\nFull dump: cualloc report %s", *path == '-' ? "./" : "");
+    cua_text_shell_word(out, path);
+    cua_text_puts(out, "\n");
 }
 
 void cua_report_text(const cua_snapshot *snapshot, const cua_report_style *style, cua_text *out)
