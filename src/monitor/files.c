@@ -38,16 +38,20 @@ static void make_folders(char *path)
     }
 }
 
-void cua_files_path(const char *ending, cua_text *path)
+void cua_files_path_of(uint64_t rank, uint64_t pid, const char *ending, cua_text *path)
 {
-    int saved_errno = errno;
     cua_host_name host = cua_process_host();
     cua_text_printf(path, "%scualloc-%.*s", folder, (int)strspn(host.text, NAME_CHARACTERS),
                     host.text);
-    uint64_t rank = cua_process_rank();
     if (rank != CUA_UNKNOWN)
         cua_text_printf(path, "-rank%" PRIu64, rank);
-    cua_text_printf(path, "-%d-%s", (int)getpid(), ending);
+    cua_text_printf(path, "-%" PRIu64 "-%s", pid, ending);
+}
+
+void cua_files_path(const char *ending, cua_text *path)
+{
+    int saved_errno = errno;
+    cua_files_path_of(cua_process_rank(), (uint64_t)getpid(), ending, path);
     if (!path->failed)
         make_folders(path->data);
     errno = saved_errno;

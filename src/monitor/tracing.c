@@ -10,7 +10,7 @@
 static void add_path(const cua_books *books, cua_text *path)
 {
     char ending[32];
-    snprintf(ending, sizeof ending, "gpu%d.trace", books->account.ordinal);
+    snprintf(ending, sizeof ending, CUA_FILES_TRACE_ENDING, books->account.ordinal);
     cua_files_path(ending, path);
 }
 

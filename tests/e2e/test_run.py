@@ -110,6 +110,11 @@ def test_a_command_that_cannot_run_gives_the_shells_status(wrap, tmp_path):
     assert "Permission denied" in wrap("--", "./data", status=126).stderr
 
 
+def test_a_command_that_needs_a_shell_gets_a_hint(wrap):
+    assert "set variables before" in wrap("RANK=0", "true", status=127).stderr
+    assert "use sh -c" in wrap("echo a=b", status=127).stderr
+
+
 @pytest.mark.skipif(bool(SANITIZE), reason="it replaces the sanitizer's LD_PRELOAD")
 def test_an_existing_preload_stays_first_and_ours_is_there_once(wrap):
     found = variable(wrap, "LD_PRELOAD", env={"LD_PRELOAD": f"{PRELOAD} libm.so.6"})
@@ -121,6 +126,11 @@ def test_conf_merges_over_the_variable(wrap):
         wrap, "CUALLOC_CONF", "--conf", "cache=never", "--trace", conf="cache:always;fill:zero"
     )
     assert found == "fill:zero,cache:never,trace:True"
+
+
+def test_conf_adds_up_when_it_is_repeated(wrap):
+    found = variable(wrap, "CUALLOC_CONF", "--conf", "fill:zero", "--conf", "cache:never")
+    assert found == "fill:zero,cache:never"
 
 
 @pytest.mark.parametrize(
@@ -153,6 +163,19 @@ def test_out_gets_a_dump_at_exit_and_the_trace_even_after_a_change_of_folder(wra
     [dump] = (tmp_path / "a/b").glob("*exit.json")
     assert json.loads(dump.read_text())["devices"][0]["allocated_bytes"] == 64 << 20
     assert len(list((tmp_path / "a/b").glob("*.trace"))) == 1
+
+
+def test_it_ends_with_the_commands_that_read_its_files(wrap, run):
+    result = wrap("--sim", "--trace", "--out", "it's here", JOB, "weights=64", env={"RANK": 3})
+    for title in ["dump at exit", "trace"]:
+        command = row(result, title).replace("cualloc", f"'{CLI}'", 1)
+        assert "64.00 MiB" in run("sh", "-c", command).stdout
+
+
+def test_a_run_around_another_sees_its_job(wrap, tmp_path):
+    result = wrap(CLI, "run", "--sim", JOB, "weights=64", env={"TMPDIR": tmp_path})
+    assert result.stderr.count("64.00 MiB live") == 2
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_observe_watches_without_the_preload(wrap):

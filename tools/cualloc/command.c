@@ -86,6 +86,15 @@ static int print_help(const cli_command *command)
     return cli_print(&text);
 }
 
+/* NULL without memory. */
+static const char *join_lines(const char *first, const char *second, cua_arena *arena)
+{
+    char *joined = cua_arena_alloc(arena, strlen(first) + strlen(second) + sizeof "\n", 1);
+    if (joined)
+        stpcpy(stpcpy(stpcpy(joined, first), "\n"), second);
+    return joined;
+}
+
 static int read_options(const cli_command *command, int argc, char **argv, cua_arena *arena,
                         cli_args *args)
 {
@@ -102,7 +111,10 @@ static int read_options(const cli_command *command, int argc, char **argv, cua_a
         if (optarg && option->choices && !(value = find_choice(option->choices, optarg, arena)))
             return cli_refuse("--%s cannot be '%s': it takes %s", option->name, optarg,
                               option->choices);
-        args->values[found - tables.longs] = value;
+        const char **kept = &args->values[found - tables.longs];
+        *kept = *kept && option->adds_up ? join_lines(*kept, value, arena) : value;
+        if (!*kept)
+            return cli_refuse("not enough memory for --%s", option->name);
     }
     args->operands = argv + optind;
     args->operand_count = argc - optind;

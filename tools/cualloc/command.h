@@ -19,6 +19,7 @@ typedef struct {
     const char *choices; /* "text|json", if only those are valid */
     char letter;         /* a short form, or 0 */
     bool optional_value; /* as in --sim[=SIZE] */
+    bool adds_up;        /* if it is repeated, its values are joined as lines; else the last wins */
 } cli_option;
 
 enum {

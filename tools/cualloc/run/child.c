@@ -96,6 +96,14 @@ static int await(pid_t child, const sigset_t *caught)
     }
 }
 
+/* Neither slip shows when a shell runs the command. */
+static const char *hint_for(const char *command)
+{
+    if (command[strcspn(command, "=/ ")] == '=')
+        return "; set variables before `cualloc run`";
+    return strchr(command, ' ') ? "; give its words one by one, or use sh -c" : "";
+}
+
 int cli_child_run(char *const *argv, bool *started)
 {
     sigset_t caught;
@@ -105,7 +113,8 @@ int cli_child_run(char *const *argv, bool *started)
     *started = child > 0;
     if (*started)
         return await(child, &caught);
-    cua_log("cannot run %s: %s", argv[0], strerror(errno));
+    cua_log("cannot run '%s': %s%s", argv[0], strerror(errno),
+            errno == ENOENT ? hint_for(argv[0]) : "");
     return W_EXITCODE(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, 0);
 }
 

@@ -2,11 +2,15 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-bool cli_collect_begin(cli_path *folder)
+bool cli_collect_begin(cli_collection *collection)
 {
+    const char *outer = getenv(CUA_SUMMARY_VARIABLE);
+    cli_path_format(&collection->outer, "%s", outer ? outer : "");
+    cli_path *folder = &collection->folder;
     return cli_path_format(folder, "%s/cualloc-run-XXXXXX", cli_temporary_folder()) &&
            mkdtemp(folder->text) && setenv(CUA_SUMMARY_VARIABLE, folder->text, 1) == 0;
 }
@@ -41,13 +45,14 @@ static int by_rank_and_pid(const void *left, const void *right)
     return (a->pid > b->pid) - (a->pid < b->pid);
 }
 
-cua_summary *cli_collect_end(const cli_path *folder, cua_arena *arena, size_t *count)
+cua_summary *cli_collect_end(const cli_collection *collection, cua_arena *arena, size_t *count)
 {
     cua_summary *all = NULL;
     *count = 0;
-    DIR *listing = opendir(folder->text);
+    DIR *listing = opendir(collection->folder.text);
     if (!listing)
         return NULL;
+    int outer_fd = open(collection->outer.text, O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (const struct dirent *entry; (entry = readdir(listing));) {
         cua_summary summary, *grown;
         if (read_summary(dirfd(listing), entry->d_name, &summary) &&
@@ -56,10 +61,13 @@ cua_summary *cli_collect_end(const cli_path *folder, cua_arena *arena, size_t *c
             all = grown;
             all[(*count)++] = summary;
         }
-        unlinkat(dirfd(listing), entry->d_name, 0);
+        if (outer_fd < 0 || renameat(dirfd(listing), entry->d_name, outer_fd, entry->d_name) != 0)
+            unlinkat(dirfd(listing), entry->d_name, 0);
     }
+    if (outer_fd >= 0)
+        close(outer_fd);
     closedir(listing);
-    rmdir(folder->text);
+    rmdir(collection->folder.text);
     if (all)
         qsort(all, *count, sizeof *all, by_rank_and_pid);
     return all;

@@ -50,8 +50,8 @@ static void print_epilogue(const cli_run_options *options, const cua_summary *pr
 
 static int run_and_sum_up(const cli_run_options *options, char *const *argv, bool quiet)
 {
-    cli_path folder;
-    bool collecting = !quiet && cli_collect_begin(&folder);
+    cli_collection collection;
+    bool collecting = !quiet && cli_collect_begin(&collection);
     if (!quiet && !collecting)
         cua_log("there will be no summary: cannot make a folder in %s: %s", cli_temporary_folder(),
                 strerror(errno));
@@ -61,7 +61,7 @@ static int run_and_sum_up(const cli_run_options *options, char *const *argv, boo
     if (collecting) {
         cua_arena arena = {0};
         size_t count;
-        const cua_summary *processes = cli_collect_end(&folder, &arena, &count);
+        const cua_summary *processes = cli_collect_end(&collection, &arena, &count);
         if (started)
             print_epilogue(options, processes, count);
         cua_arena_destroy(&arena);
@@ -98,6 +98,7 @@ static int run(const cli_args *args)
 static const cli_option options[OPTION_COUNT] = {
     [OPTION_CONF] = {.name = "conf",
                      .value = "STRING",
+                     .adds_up = true,
                      .help = "Settings, which add to those in CUALLOC_CONF and win over them."},
     [OPTION_OUT] = {.name = "out",
                     .value = "DIR",

@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/units.h"
+#include "monitor/files.h"
 #include "report/layout.h"
 #include "report/report.h"
 
@@ -187,6 +189,29 @@ static void print_spill(const cua_page *page, use one, bool among_processes)
     }
 }
 
+/* If the process wrote a file with this ending, gives the command that reads it. */
+static void print_file(const cua_page *page, const char *title, const char *command,
+                       const cua_summary *process, const char *ending)
+{
+    cua_text path = {0};
+    cua_files_path_of(process->rank, process->pid, ending, &path);
+    if (access(cua_text_string(&path), F_OK) == 0) {
+        cua_text_printf(row(page, title)->out, "cualloc %s ", command);
+        cua_text_shell_word(page->out, cua_text_string(&path));
+        cua_text_puts(page->out, "\n");
+    }
+    cua_text_destroy(&path);
+}
+
+static void print_files(const cua_page *page, use one)
+{
+    char trace_ending[32];
+    snprintf(trace_ending, sizeof trace_ending, CUA_FILES_TRACE_ENDING, one.device->ordinal);
+    cua_files_start();
+    print_file(page, "dump at exit", "report", one.process, "exit.json");
+    print_file(page, "trace", "tune", one.process, trace_ending);
+}
+
 void cli_epilogue_summary(const cua_summary *processes, size_t count, cua_text *out)
 {
     const cua_page page = {.out = out};
@@ -230,6 +255,7 @@ void cli_epilogue_summary(const cua_summary *processes, size_t count, cua_text *
     if (all.cut_short)
         cua_page_wrap(row(&page, "note"), VALUE_COLUMN,
                       "A process did not exit normally, so its last moments may be missing.");
+    print_files(&page, all.highest);
 }
 
 static void print_reason(const cua_page *page, const char *reason)
