@@ -182,6 +182,19 @@ def test_tune_calls_the_need_a_lower_bound_after_an_oom(on):
     assert "No setting helps enough to fit in the recorded" in said
 
 
+def test_tune_judges_a_job_that_outgrew_its_gpu_by_that_gpu(on, result):
+    trace = f"# allocator pytorch\n# total_bytes {5 * GIB}\n{PINNED}"
+    got = result(trace, "tune")
+    assert got["capacity_bytes"] == 5 * GIB
+    assert got["best"]["fits"] and not got["current"]["fits"]
+    said = words(on(trace, "tune"))
+    assert "fits in the recorded 5.00 GiB only with other settings, which leave 10" in said
+
+
+def test_a_capacity_without_a_unit_is_pointed_out(on):
+    assert "is 24 bytes; a size takes a unit" in on(CLEAN, "tune", "--capacity", "24").stderr
+
+
 def test_a_pytorch_snapshot_replays_and_tunes(on, result):
     def event(action, addr, size):
         return {"action": action, "addr": addr, "size": size, "stream": 0, "frames": []}

@@ -185,13 +185,24 @@ static unsigned smallest_card(search *state, cli_trial trial)
     return 0;
 }
 
+static void choose_reference(search *state, cli_advice *advice)
+{
+    cli_trial current = *advice->current;
+    uint64_t room = cua_min(state->subject->recording.total_bytes, advice->cap_bytes);
+    advice->outgrew = room && current.need_bytes > room && !completes(state, &current, room);
+    if (advice->outgrew)
+        advice->reference_bytes = room;
+    else
+        advice->reference_bytes =
+            current.card_gib ? usable_bytes(current.card_gib) : current.need_bytes;
+}
+
 static void run_trial(search *state, cli_advice *advice, cli_trial *trial)
 {
     trial->need_bytes = smallest_device(state, trial);
     trial->card_gib = smallest_card(state, *trial);
     if (!advice->reference_bytes)
-        advice->reference_bytes =
-            trial->card_gib ? usable_bytes(trial->card_gib) : trial->need_bytes;
+        choose_reference(state, advice);
     trial->fits = completes(state, trial, advice->reference_bytes);
     if (trial->fits && trial->need_bytes > advice->reference_bytes)
         trial->need_bytes = advice->reference_bytes;

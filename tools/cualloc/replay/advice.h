@@ -24,9 +24,13 @@ typedef struct {
     const cli_trial *ranked[CLI_MAX_TRIALS]; /* least need first */
     size_t count;
     const cli_trial *current, *best; /* the same one if no setting helps */
-    uint64_t reference_bytes;        /* --capacity, or else the card that the job needs as it is */
     uint64_t cap_bytes;              /* that the job ran under, or CUA_NEVER */
     cua_text recorded;               /* owns current->settings */
+
+    /* The device that trials must fit: --capacity, or the GPU or cap that the job `outgrew` when it
+     * was recorded, or else the card that it needs as it is. */
+    uint64_t reference_bytes;
+    bool outgrew;
 } cli_advice;
 
 typedef void cli_progress(void *user, size_t done, size_t count);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cualloc/common.h"
 #include "cualloc/replay/subject.h"
+#include "report/layout.h"
 
 enum {
     OPTION_CONF,
@@ -120,14 +121,14 @@ static void add_text(const replay *run, cua_text *out)
     cua_text_quote(out, *run->config.given ? run->config.given : "default settings");
     cua_text_printf(out, "\nallocations     %" PRIu64, subject->recording.allocations);
     if (subject->recording.steps)
-        cua_text_printf(out, " in %" PRIu64 " step%s", subject->recording.steps,
-                        subject->recording.steps == 1 ? "" : "s");
+        cua_text_printf(out, " in %s", CUA_COUNTED(subject->recording.steps, "step"));
     cua_text_printf(out, "\npeak live       %s\npeak reserved   %s",
                     CUA_SIZE(subject->recording.peak_live_bytes),
                     CUA_SIZE(outcome->peak_reserved_bytes));
     if (outcome->ok)
         cua_text_printf(out, ", %.3f times live",
-                        cli_subject_over_live(subject, outcome->peak_reserved_bytes));
+                        (double)outcome->peak_reserved_bytes /
+                            (double)subject->recording.peak_live_bytes);
     cua_text_printf(out, "\nfrom the cache  %.1f%%\n", 100 * hit_rate(outcome));
     add_calls(&outcome->calls, out);
     cli_subject_add_notes(subject, out);
@@ -173,6 +174,7 @@ static int run_replay(const cli_args *args)
 static const cli_option options[OPTION_COUNT] = {
     [OPTION_CONF] = {.name = "conf",
                      .value = "STRING",
+                     .adds_up = true,
                      .help = "Settings to apply over the policy's defaults."},
     [OPTION_CAPACITY] = {.name = "capacity",
                          .value = "SIZE",

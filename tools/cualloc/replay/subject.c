@@ -24,6 +24,9 @@ bool cli_subject_open(cli_subject *subject, const char *path, const char *policy
         cli_refuse("--capacity can be at most %s", CUA_SIZE(CLI_MAX_CAPACITY_BYTES));
         return false;
     }
+    if (capacity && subject->capacity_bytes < CUA_MIB && !capacity[strspn(capacity, "0123456789")])
+        cua_log("--capacity %s is %s; a size takes a unit, as in 24G", capacity,
+                CUA_SIZE(subject->capacity_bytes));
     cua_error error;
     if (cli_recording_read(path, &subject->recording, &error) != CUA_OK) {
         cli_refuse("%s", error.text);
@@ -62,9 +65,4 @@ void cli_subject_add_json_notes(const cli_subject *subject, cua_json *json)
     cua_json_array(json, "notes");
     cli_recording_notes(&subject->recording, add_json_note, json);
     cua_json_end_array(json);
-}
-
-double cli_subject_over_live(const cli_subject *subject, uint64_t bytes)
-{
-    return (double)bytes / (double)subject->recording.peak_live_bytes;
 }

@@ -21,6 +21,3 @@ const char *cli_policy_name(cua_policy_kind policy);
 /* The recording's notes, as paragraphs or as the array "notes". */
 void cli_subject_add_notes(const cli_subject *subject, cua_text *out);
 void cli_subject_add_json_notes(const cli_subject *subject, cua_json *json);
-
-/* `bytes` as a multiple of the job's peak of live memory. */
-double cli_subject_over_live(const cli_subject *subject, uint64_t bytes);

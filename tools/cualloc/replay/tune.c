@@ -1,6 +1,5 @@
 /* `cualloc tune`: the smallest GPU that a job fits, and the settings that get it there. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "cualloc/common.h"
@@ -37,23 +36,6 @@ static const char *variable_of(const tuning *run)
 static int64_t saved_bytes(const cli_advice *advice, const cli_trial *trial)
 {
     return (int64_t)advice->current->need_bytes - (int64_t)trial->need_bytes;
-}
-
-/* The settings come from a file, so anything that a shell would act on is quoted. */
-static void add_line_to_paste(const tuning *run, cua_text *out)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_:,.";
-    cua_text value = {0};
-    cua_text_quote(&value, run->advice.best->config.given);
-    const char *text = cua_text_string(&value);
-    const char *quote = !*text || text[strspn(text, plain)] ? "'" : "";
-    cua_text_printf(out, "export %s=%s", variable_of(run), quote);
-    for (; *text; text++)
-        cua_text_add(out, *text == '\'' ? "'\\''" : text, *text == '\'' ? strlen("'\\''") : 1);
-    cua_text_puts(out, quote);
-    out->failed |= value.failed;
-    cua_text_destroy(&value);
 }
 
 static void add_json_trial(const cli_advice *advice, cua_json *json, const char *key,
@@ -149,53 +131,76 @@ static void add_table(const cli_advice *advice, cua_text *out)
         if (advice->ranked[i]->need_bytes)
             add_row(advice, advice->ranked[i], out);
     cua_text_printf(out,
-                    "Calls and fit are for %s; calls that do not fit are for the row's need.\n",
+                    "Fit and calls are for %s; if a row does not fit, calls are for its need.\n",
                     CUA_SIZE(advice->reference_bytes));
 }
 
-static void add_shortfall(const tuning *run, const char *where, uint64_t room_bytes,
-                          cua_text *words)
+static void add_shortfall(const tuning *run, cua_text *words)
 {
     uint64_t live = run->subject.recording.peak_live_bytes;
-    uint64_t least = run->advice.ranked[0]->need_bytes;
-    cua_text_printf(words, "No setting helps enough to fit %s%s", where, CUA_SIZE(room_bytes));
-    if (live > room_bytes)
-        cua_text_printf(words, ": its live memory alone is %s more", CUA_SIZE(live - room_bytes));
-    else if (least > room_bytes)
-        cua_text_printf(words, ": the tightest is %s short", CUA_SIZE(least - room_bytes));
+    uint64_t least = run->advice.ranked[0]->need_bytes, room = run->advice.reference_bytes;
+    cua_text_printf(words, "No setting helps enough to fit in %s%s",
+                    run->advice.outgrew ? "the recorded " : "", CUA_SIZE(room));
+    if (live > room)
+        cua_text_printf(words, ": its live memory alone is %s more", CUA_SIZE(live - room));
+    else if (least > room)
+        cua_text_printf(words, ": the tightest is %s short", CUA_SIZE(least - room));
     cua_text_puts(words, ". Hold less at once, as with a smaller batch, or give it more memory. ");
+}
+
+/* A trace does not say how much of its GPU the context and other processes took. */
+static void add_margin(const tuning *run, cua_text *words)
+{
+    const cli_advice *advice = &run->advice;
+    cua_text_printf(words,
+                    "The job fits in the recorded %s only with other settings, which leave %s of "
+                    "the GPU for the context and other processes. ",
+                    CUA_SIZE(advice->reference_bytes),
+                    CUA_SIZE(run->subject.recording.total_bytes - advice->best->need_bytes));
+}
+
+static void add_no_gain(const tuning *run, cua_text *words)
+{
+    const cli_advice *advice = &run->advice;
+    const cli_recording *recording = &run->subject.recording;
+    if (recording->no_history) {
+        cua_text_puts(words, "No setting helps these blocks alone, but only a history shows what "
+                             "one would save.");
+        return;
+    }
+    uint64_t need = advice->current->need_bytes, saving = need - advice->ranked[0]->need_bytes;
+    cua_text_printf(words, "No setting helps: the job needs %s more than it has live",
+                    CUA_SIZE(need - recording->peak_live_bytes));
+    if (saving)
+        cua_text_printf(words, ", and the tightest would save only %s of that", CUA_SIZE(saving));
+    cua_text_puts(words, ".");
 }
 
 static void add_verdict(const tuning *run, cua_text *words)
 {
-    const cli_subject *subject = &run->subject;
     const cli_advice *advice = &run->advice;
     const cli_trial *best = advice->best, *current = advice->current;
-    uint64_t recorded_room = cua_min(subject->recording.total_bytes, advice->cap_bytes);
-    bool outgrew =
-        !subject->capacity_bytes && recorded_room && advice->ranked[0]->need_bytes > recorded_room;
     if (!best->fits)
-        add_shortfall(run, "in ", advice->reference_bytes, words);
-    else if (outgrew)
-        add_shortfall(run, "in the recorded ", recorded_room, words);
-    else if (subject->capacity_bytes)
+        add_shortfall(run, words);
+    else if (advice->outgrew)
+        add_margin(run, words);
+    else if (run->subject.capacity_bytes)
         cua_text_printf(words,
                         current->fits ? "The job fits in %s as it is. "
                                       : "The job fits in %s only with other settings. ",
-                        CUA_SIZE(subject->capacity_bytes));
+                        CUA_SIZE(advice->reference_bytes));
 
     if (best == current) {
-        if (best->fits && !outgrew)
-            cua_text_printf(words, "No setting helps: the job needs %.1f%% more than it has live.",
-                            100 * (cli_subject_over_live(subject, current->need_bytes) - 1));
+        if (best->fits)
+            add_no_gain(run, words);
         return;
     }
     if (saved_bytes(advice, best) > 0)
-        cua_text_printf(words, "This saves %s and makes",
+        cua_text_printf(words, "The line below saves %s and makes",
                         CUA_SIZE((uint64_t)saved_bytes(advice, best)));
     else
-        cua_text_puts(words, "This makes");
-    cua_text_printf(words, " %" PRIu64 " driver calls in place of %" PRIu64 ":", best->driver_calls,
+        cua_text_puts(words, "The line below makes");
+    cua_text_printf(words, " %" PRIu64 " driver calls in place of %" PRIu64 ".", best->driver_calls,
                     current->driver_calls);
 }
 
@@ -211,8 +216,8 @@ static void add_text(const tuning *run, cua_text *out)
     out->failed |= words.failed;
     cua_text_destroy(&words);
     if (run->advice.best != run->advice.current) {
-        cua_text_puts(out, "\n");
-        add_line_to_paste(run, out);
+        cua_text_printf(out, "\nexport %s=", variable_of(run));
+        cua_text_shell_word(out, run->advice.best->config.given);
         cua_text_puts(out, "\n");
     }
 }
