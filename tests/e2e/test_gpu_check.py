@@ -40,7 +40,9 @@ def test_a_rehearsal_passes_and_says_what_it_is(run, script):
     output = run(script, "--rehearse", "--out", "logs", timeout=500).stdout
     assert output.startswith("REHEARSAL")
     assert "ok    two-process IPC" in output and "skip  cuBLAS" in output
-    assert re.search(r"\d\d passed, 0 failed, 0 out of time, \d+ skipped, in \d+ s, simulated", output)
+    assert re.search(
+        r"\d\d passed, 0 failed, 0 out of time, \d+ skipped, in \d+ s, simulated", output
+    )
 
 
 def test_a_program_whose_results_change_is_caught(run, script):
