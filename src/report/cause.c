@@ -129,20 +129,47 @@ void cua_cause_add_shortfall(const cua_figures *f, cua_text *why)
                         CUA_SIZE(f->tried_bytes), CUA_SIZE(f->free_bytes));
 }
 
-void cua_cause_advise_pages(const cua_figures *f, cua_text *advice)
+static bool pages_would_help(const cua_figures *f)
+{
+    return (f->pytorch || f->cualloc) && !f->expandable && !f->narrow_gaps;
+}
+
+bool cua_cause_has_setting(const cua_figures *f)
+{
+    return pages_would_help(f) || f->pool_at_fault;
+}
+
+static void advise_setting(const cua_figures *f, const char *setting, cua_text *advice)
 {
     const char *variable = f->pytorch ? "PYTORCH_CUDA_ALLOC_CONF" : "CUALLOC_CONF";
-    if (f->expandable)
-        cua_text_puts(advice, "allocate long-lived blocks first and together, since expandable "
-                              "segments are on already and no other setting will help.");
-    else if (!f->pytorch && !f->cualloc)
-        cua_text_puts(advice, "release the allocator's cache before the request, and allocate "
-                              "long-lived blocks first.");
+    if (f->configured)
+        cua_text_printf(advice, "add %s to %s", setting, variable);
     else
-        cua_text_printf(advice,
-                        f->configured ? "add expandable_segments:True to %s %s"
-                                      : "set %s=expandable_segments:True %s",
-                        variable, "so that idle pieces can serve a request of any size.");
+        cua_text_printf(advice, "set %s=%s", variable, setting);
+}
+
+void cua_cause_advise_packing(const cua_figures *f, cua_text *advice)
+{
+    if (pages_would_help(f)) {
+        advise_setting(f, "expandable_segments:True", advice);
+        cua_text_puts(advice, " so that idle pieces can serve a request of any size.");
+        if (f->pool_at_fault)
+            cua_text_puts(advice, " The gaps are in cualloc's own pool: cache:never gives the "
+                                  "driver's behaviour back.");
+        return;
+    }
+    if (f->pool_at_fault) {
+        advise_setting(f, "cache:never", advice);
+        cua_text_puts(advice, ", which gives the driver's behaviour back: the gaps are in "
+                              "cualloc's own pool.");
+    } else {
+        cua_text_puts(advice, "allocate long-lived blocks first and together.");
+    }
+    if (f->expandable)
+        cua_text_puts(advice, " Expandable segments are on already.");
+    else if (f->narrow_gaps)
+        cua_text_puts(advice, " Expandable segments free only whole pages, and these gaps hold too "
+                              "few.");
 }
 
 static void add_packing_gain(const cua_figures *f, cua_text *advice)
@@ -272,7 +299,7 @@ static void explain_fragmentation(const cua_figures *f, cua_text *why, cua_text 
                     CUA_SIZE(idle_bytes(f)),
                     100.0 * (double)idle_bytes(f) / (double)reserved_bytes(f),
                     CUA_SIZE(f->free_bytes));
-    cua_cause_advise_pages(f, advice);
+    cua_cause_advise_packing(f, advice);
 }
 
 static void advise_full(const cua_figures *f, cua_text *advice)
@@ -300,7 +327,7 @@ static void advise_full(const cua_figures *f, cua_text *advice)
                         " Perfect packing would win back %s at most, enough for this one request "
                         "but perhaps not for the next. For that, ",
                         CUA_SIZE(idle_bytes(f)));
-        cua_cause_advise_pages(f, advice);
+        cua_cause_advise_packing(f, advice);
     }
 }
 

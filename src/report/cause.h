@@ -40,6 +40,8 @@ typedef struct {
     /* What only some sources know. Zero means no, or unknown. */
     bool cualloc;       /* advice should name cualloc's settings */
     bool expandable;    /* expandable segments are on already */
+    bool narrow_gaps;   /* the idle pieces hold too few whole pages for those to help */
+    bool pool_at_fault; /* the driver alone would have had room, without cualloc's pool */
     bool configured;    /* the allocator's variable holds other settings, which must be kept */
     bool capped;        /* the limit is known to have refused the request */
     const char *limit;  /* where the limit was set, such as "max_memory_mb in CUALLOC_CONF" */
@@ -56,8 +58,11 @@ const char *cua_cause_name(cua_cause cause);
 void cua_cause_explain(const cua_figures *figures, cua_cause cause, cua_text *why,
                        cua_text *advice);
 
-/* The sentence of advice on expandable segments alone: how to turn them on, or that they are. */
-void cua_cause_advise_pages(const cua_figures *figures, cua_text *advice);
+/* Whether a setting would put idle memory to use. */
+bool cua_cause_has_setting(const cua_figures *figures);
+
+/* Adds the advice on idle memory: that setting, or else what the program can do. */
+void cua_cause_advise_packing(const cua_figures *figures, cua_text *advice);
 
 /* Adds the sentence on how much the request lacked, if the figures tell. */
 void cua_cause_add_shortfall(const cua_figures *figures, cua_text *why);

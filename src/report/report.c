@@ -87,6 +87,8 @@ static void print_opening(const reporter *r)
 static void print_verdict(const reporter *r, const cua_verdict *verdict, bool failed)
 {
     bool calm = verdict->cause == CUA_CAUSE_NONE;
+    const char *nothing = r->snapshot->failure ? "no leak or fragmentation shows now. "
+                                               : "no failure, leak or fragmentation shows. ";
     cua_text lead = {0};
     if (calm)
         cua_text_puts(&lead, "Verdict:");
@@ -96,8 +98,7 @@ static void print_verdict(const reporter *r, const cua_verdict *verdict, bool fa
     cua_text_puts(r->page.out, "\n");
     cua_page_ink(&r->page, calm ? CUA_INK_HEADING : CUA_INK_ALARM, cua_text_string(&lead));
     cua_text_destroy(&lead);
-    cua_page_wrapf(&r->page, HANGING_INDENT, " %s%s",
-                   calm ? "no failure, leak or fragmentation shows. " : "",
+    cua_page_wrapf(&r->page, HANGING_INDENT, " %s%s", calm ? nothing : "",
                    cua_text_string(&verdict->why));
     if (verdict->advice.length) {
         cua_page_ink(&r->page, CUA_INK_REMEDY, "Try:");

@@ -4,12 +4,15 @@
 #include <string.h>
 
 #include "report/breakdown.h"
+#include "report/gains.h"
+#include "report/label.h"
 
 enum {
     LEAK_SHARE = 10,  /* a leak matters once it is one part in so many of what the process holds */
     SPIKE_FACTOR = 4, /* a spike is this many times the site's usual request, */
     SPIKE_SHARE = 20, /* and one part in so many of the GPU */
     PIN_FACTOR = 8,   /* a block pins its segment if it strands this many times its own size */
+    GAIN_SHARE = 4,   /* with no failure, a setting must free one part in so many of the stranded */
 };
 
 /* Less stranded memory than this is not worth a warning while nothing fails. */
@@ -117,6 +120,15 @@ static uint64_t releasable_bytes(const evidence *e)
                     e->device->stranded_bytes + e->device->pending_bytes);
 }
 
+static void weigh_settings(evidence *e)
+{
+    cua_gains gains = cua_gains_of(e->device);
+    uint64_t wanted =
+        e->failure ? e->short_bytes : releasable_bytes(e) + e->device->stranded_bytes / GAIN_SHARE;
+    e->figures.narrow_gaps = gains.by_pages_bytes < wanted;
+    e->figures.pool_at_fault = gains.by_driver_bytes >= cua_max(1, wanted);
+}
+
 static bool is_starved(const evidence *e)
 {
     return e->failure->via != e->device->allocator && e->device->allocator != CUA_VIA_MALLOC &&
@@ -129,9 +141,26 @@ static bool is_leaking(const evidence *e)
     return e->leaked_bytes && e->leaked_bytes >= held / LEAK_SHARE;
 }
 
+/* The stack that failed may be new though its line is not: an unusual shape can choose another
+ * kernel. The line's largest habit then stands in. */
+static uint64_t usual_request(const evidence *e)
+{
+    cua_place failed = cua_place_of(&e->failure->stack);
+    if (e->failure->usual_request_bytes || !failed.line)
+        return e->failure->usual_request_bytes;
+    uint64_t usual = 0, hash = cua_place_hash(&failed);
+    for (size_t i = 0; i < e->device->site_count; i++) {
+        const cua_site *site = &e->device->sites[i];
+        cua_place place = cua_place_of(&site->stack);
+        if (site->via == e->failure->via && cua_place_hash(&place) == hash)
+            usual = cua_max(usual, site->usual_request_bytes);
+    }
+    return usual;
+}
+
 static bool is_spike(const evidence *e)
 {
-    uint64_t usual = e->failure->usual_request_bytes, tried = e->failure->tried_bytes;
+    uint64_t usual = usual_request(e), tried = e->failure->tried_bytes;
     return usual && tried != CUA_UNKNOWN && tried / SPIKE_FACTOR >= usual &&
            tried >= e->breakdown.whole_bytes / SPIKE_SHARE && tried - usual >= e->short_bytes;
 }
@@ -173,15 +202,47 @@ static cua_cause sharpen(const evidence *e, cua_cause cause)
     return cause == CUA_CAUSE_FULL && is_spike(e) ? CUA_CAUSE_SPIKE : cause;
 }
 
+/* What packing has cost the job so far. Gaps that each step fills again cost nothing. */
+static uint64_t never_used_bytes(const cua_snapshot_device *device)
+{
+    return cua_less(device->peak_reserved_bytes, device->peak_allocated_bytes);
+}
+
 static cua_cause judge_without_failure(const evidence *e)
 {
-    uint64_t stranded = e->device->stranded_bytes;
+    const cua_snapshot_device *device = e->device;
+    uint64_t stranded = device->stranded_bytes;
     if (is_leaking(e))
         return CUA_CAUSE_LEAK;
     if (stranded < NOTABLE_STRANDED_BYTES ||
-        !cua_cause_much_is_idle(stranded, e->device->reserved_bytes))
+        !cua_cause_much_is_idle(stranded, device->reserved_bytes) ||
+        !cua_cause_much_is_idle(never_used_bytes(device), device->peak_reserved_bytes))
         return CUA_CAUSE_NONE;
     return is_pinned(e) ? CUA_CAUSE_PINNED : CUA_CAUSE_FRAGMENTATION;
+}
+
+static bool passes_through(const cua_stack *stack, const cua_frame *frame)
+{
+    for (const cua_frame *it = stack->frames; it < stack->frames + stack->frame_count; it++) {
+        if (it->line == frame->line && cua_frame_hash(0, it) == cua_frame_hash(0, frame))
+            return true;
+    }
+    return false;
+}
+
+/* The innermost frame of the user's through which all the ranked holders are reached, or NULL. A
+ * kept loss makes every line of a model grow, and the fault is where the model is called. */
+static const cua_frame *find_common_caller(const cua_holders *holders, size_t count)
+{
+    const cua_stack *stack = &holders->ranked[0]->sum.stack;
+    for (const cua_frame *it = stack->frames; it < stack->frames + stack->frame_count; it++) {
+        size_t reached = 0;
+        while (reached < count && passes_through(&holders->ranked[reached]->sum.stack, it))
+            reached++;
+        if (reached == count && !it->library && it->line)
+            return it;
+    }
+    return NULL;
 }
 
 static void describe_leak(const evidence *e, cua_text *why)
@@ -191,9 +252,16 @@ static void describe_leak(const evidence *e, cua_text *why)
     cua_text_printf(why, "%s has grown by %s per step for %s, and now holds %s.", top->label,
                     CUA_SIZE(top->sum.growth_bytes_per_step),
                     CUA_COUNTED(top->sum.rising_steps, "step"), CUA_SIZE(top->sum.live_bytes));
-    if (count > 1)
-        cua_text_printf(why, " With %s that also grew, the gain is %s.",
-                        CUA_COUNTED(count - 1, "other line"), CUA_SIZE(e->leaked_bytes));
+    if (count == 1)
+        return;
+    cua_text_printf(why, " With %s that also grew, the gain is %s.",
+                    CUA_COUNTED(count - 1, "other line"), CUA_SIZE(e->leaked_bytes));
+    const cua_frame *caller = find_common_caller(e->holders, count);
+    if (caller) {
+        cua_text_puts(why, " All of it is reached from ");
+        cua_frame_label(&top->sum.stack, caller, why);
+        cua_text_puts(why, ".");
+    }
 }
 
 static void explain_leak(const evidence *e, cua_verdict *verdict)
@@ -210,7 +278,7 @@ static void explain_leak(const evidence *e, cua_verdict *verdict)
 
 static void explain_spike(const evidence *e, cua_verdict *verdict)
 {
-    uint64_t usual = e->failure->usual_request_bytes;
+    uint64_t usual = cua_max(1, usual_request(e));
     cua_text_printf(&verdict->why,
                     "this request is %" PRIu64 " times the %s that the same line usually asks for, "
                     "which would have fitted.",
@@ -230,9 +298,9 @@ static void explain_pinned(const evidence *e, cua_verdict *verdict)
         CUA_COUNTED(top->sum.pinning_blocks, "block"), CUA_SIZE(top->sum.pinning_bytes));
     cua_text_puts(&verdict->advice,
                   "make those blocks before the large temporary ones, or keep them on the host.");
-    if (!e->figures.expandable) {
+    if (cua_cause_has_setting(&e->figures)) {
         cua_text_puts(&verdict->advice, " Or ");
-        cua_cause_advise_pages(&e->figures, &verdict->advice);
+        cua_cause_advise_packing(&e->figures, &verdict->advice);
     }
 }
 
@@ -306,8 +374,11 @@ static void explain_without_failure(const evidence *e, cua_verdict *verdict)
                         "stranded between live blocks.",
                         CUA_SIZE(idle), CUA_SIZE(releasable_bytes(e)),
                         CUA_SIZE(device->stranded_bytes));
+    if (device->stranded_bytes && device->peak_allocated_bytes > device->allocated_bytes)
+        cua_text_printf(&verdict->why, " The most ever reserved was %s over the peak.",
+                        CUA_SIZE(never_used_bytes(device)));
     if (verdict->cause == CUA_CAUSE_FRAGMENTATION)
-        cua_cause_advise_pages(&e->figures, &verdict->advice);
+        cua_cause_advise_packing(&e->figures, &verdict->advice);
     else if (!strcmp(e->snapshot->reason, "pytorch")) /* its failure may be older than its trace */
         cua_text_printf(&verdict->why,
                         " If the job ran out of memory here, settings could win back %s at most.",
@@ -361,6 +432,7 @@ cua_verdict cua_verdict_reach(const cua_snapshot *snapshot, const cua_snapshot_d
     } else {
         verdict.cause = judge_without_failure(&e);
     }
+    weigh_settings(&e);
     explain(&e, &verdict);
     return verdict;
 }

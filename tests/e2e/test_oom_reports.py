@@ -104,19 +104,26 @@ def test_real_dumps_follow_the_schema(cause, program, tmp_path):
         assert undocumented_keys(dump, SCHEMA) == set()
 
 
-@pytest.mark.parametrize("cause", ["fragmentation", "pinned"])
-def test_the_advised_setting_does_help(cause, program):
-    result = program("oom_causes", cause, env=CARD, conf="expandable_segments:True", status=1)
-    assert result.stderr == "no request was refused\n"
+@pytest.mark.parametrize("setting", ["expandable_segments:True", "cache:never"])
+@pytest.mark.parametrize(
+    "case", ["fragmentation", "pinned", "checkerboard", "whole_pages", "offcuts", "full"]
+)
+def test_a_setting_is_advised_if_and_only_if_it_helps(case, setting, program):
+    advised = setting in verdict(program("oom_causes", case, env=CARD).stderr)
+    result = program("oom_causes", case, env=CARD, conf=setting, status=int(advised))
+    assert (result.stderr == "no request was refused\n") == advised
 
 
 def test_idle_pages_that_could_not_serve_the_request_count_as_stranded(program, cli):
-    program("oom_causes", "checkerboard", env=CARD, conf="expandable_segments:True")
+    paged = "expandable_segments:True"
+    program("oom_causes", "checkerboard", env=CARD, conf=paged)
     (device,) = json.loads(cli("report", ".", "--format", "json").stdout)["devices"]
     releasable = device["reserved_bytes"] - device["allocated_bytes"] - device["stranded_bytes"]
     assert releasable + device["free_bytes"] < 1500 * MIB
     assert device["cause"] == "fragmentation"
-    assert "expandable segments are on already" in device["advice"]
+    assert "Expandable segments are on already" in device["advice"]
+    assert "add cache:never to CUALLOC_CONF" in device["advice"]
+    program("oom_causes", "checkerboard", env=CARD, conf=f"{paged},cache:never", status=1)
 
 
 def test_the_dump_command_can_be_pasted_whatever_the_folder_is_called(program, cli, tmp_path):

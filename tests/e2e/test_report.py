@@ -40,10 +40,15 @@ def holey(dump, live_mib, **members):
     return dump
 
 
-def growing(dump, mib_per_step, held):
-    return dump.hold(
-        held, "/work/eval.py:5:keep", rising_steps=50, growth_bytes_per_step=mib_per_step * MIB
-    )
+def chequered(dump):
+    """Adds 9 GiB in which every other 8 MiB is live."""
+    site = dump.site(LINE)
+    return dump.segment(9 * GIB, *((at, 8 * MIB, site) for at in range(0, 9 * GIB, 16 * MIB)))
+
+
+def growing(dump, mib_per_step, held, *inner):
+    frames = [*inner, "/usr/torch/module.py:1:call", "/work/eval.py:5:keep", "/work/eval.py:9:main"]
+    return dump.hold(held, *frames, rising_steps=50, growth_bytes_per_step=mib_per_step * MIB)
 
 
 def with_device(dump, **members):
@@ -63,7 +68,19 @@ VERDICTS = {
     ),
     "pages in use are not advised": (
         holey(card(), 500, page_bytes=GIB).fail(GIB),
-        *("fragmentation", "no other setting will help", "expandable_segments:True"),
+        *("fragmentation", "are on already", "expandable_segments:True"),
+    ),
+    "pages are not advised for gaps that are smaller than one": (
+        chequered(card()).fail(GIB),
+        *("fragmentation", "only whole pages", "expandable_segments:True"),
+    ),
+    "gaps that the peak filled have cost nothing": (
+        with_device(holey(card(), 500), peak_allocated_bytes=9 * GIB - 10 * MIB),
+        *("none", "10.00 MiB over the peak", "expandable"),
+    ),
+    "gaps that were never filled are told before a failure": (
+        holey(card(), 500),
+        *("fragmentation", "expandable_segments:True", "cache:never"),
     ),
     "a large piece that cannot be used is explained": (
         holey(card(), 500).fail(300 * MIB),
@@ -97,6 +114,12 @@ VERDICTS = {
         card(2 * MIB).hold(9 * GIB, LINE).fail(20 * MIB, usual_request_bytes=MIB),
         *("full", "18.00 MiB short", "usually"),
     ),
+    "a spike is known by its line, though its stack is new": (
+        card(GIB)
+        .hold(8 * GIB, LINE, "/work/train.py:20:main", usual_request_bytes=100 * MIB)
+        .fail(2 * GIB, LINE, "/work/train.py:30:main"),
+        *("spike", "20 times the 100.00 MiB", "setting"),
+    ),
     "a call without a size can starve": (
         card().hold(4 * GIB, LINE).segment(5 * GIB).fail(None, via="module", call="cuModuleLoad"),
         *("starvation", "5.00 GiB that could go back", "short"),
@@ -116,6 +139,10 @@ VERDICTS = {
     "our own spill is not the driver's": (
         with_device(card().hold(13 * GIB, LINE), spilled_bytes=4 * GIB).fail(GIB),
         *("full", "9.00 GiB is in use", "paging"),
+    ),
+    "a leak through many lines names the line that calls them": (
+        growing(growing(card(), 20, GIB, "/work/net.py:3:up"), 20, GIB, "/work/net.py:4:down"),
+        *("leak", "All of it is reached from eval.py:5 in keep", "main"),
     ),
     "a leak is told before it fails": (
         growing(card(5 * GIB), 20, GIB),
@@ -139,6 +166,7 @@ def test_an_earlier_failure_is_not_judged_by_later_figures(report):
     dump.root["reason"] = "exit"
     text = report(dump)
     assert "Cause" not in text
+    assert "no failure" not in text
     assert "Failed earlier              train.py:7 in step" in text
 
 

@@ -140,17 +140,35 @@ static void pending(void)
     CHECK(cudaFree(forward(3000 * MIB)));
 }
 
-/* Its gaps are smaller than a page, so even expandable segments cannot use them. */
-static void checkerboard(void)
+static void free_every_other(size_t tile_bytes)
 {
     enum {
-        TILES = 1500
+        TILES = 1875
     };
     static void *tiles[TILES];
     for (int i = 0; i < TILES; i++)
-        CHECK(cudaMalloc(&tiles[i], 5 * MIB));
+        CHECK(cudaMalloc(&tiles[i], tile_bytes));
     for (int i = 0; i < TILES; i += 2)
         CHECK(cudaFree(tiles[i]));
+    CHECK(cudaFree(forward(1500 * MIB)));
+}
+
+/* Its gaps hold no whole page, so even expandable segments cannot use them. */
+static void checkerboard(void)
+{
+    free_every_other(3840 << 10);
+}
+
+static void whole_pages(void)
+{
+    free_every_other(4 * MIB);
+}
+
+/* Two blocks fill a segment so far that no third fits. */
+static void offcuts(void)
+{
+    for (int i = 0; i < 760; i++)
+        keep_outputs(7 * MIB);
     CHECK(cudaFree(forward(1500 * MIB)));
 }
 
@@ -170,6 +188,8 @@ int main(int argc, char **argv)
         {"spike", spike},
         {"pending", pending},
         {"checkerboard", checkerboard},
+        {"whole_pages", whole_pages},
+        {"offcuts", offcuts},
     };
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (!strcmp(argv[1], cases[i].name))

@@ -37,8 +37,10 @@ static const format formats[] = {
     {"text", ".txt", cli_report_text, true, true},
     {"json", ".json", cli_report_json, true, true},
     {"html", ".html", cli_report_html, true, false},
+    {"html", ".htm", cli_report_html, true, false},
     {"folded", ".folded", cli_report_folded, false, true},
     {"pytorch", ".pickle", write_pickle, false, false},
+    {"pytorch", ".pkl", write_pickle, false, false},
 };
 
 typedef struct {
