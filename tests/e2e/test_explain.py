@@ -162,6 +162,23 @@ OTHER_MESSAGES = [
     ("torch.OutOfMemoryError: Allocation on device ", {"cause": "unknown"}),
     ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(h)`", {"source": "cuBLAS"}),
     ("CudaAPIError: [2] Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY", {"count": 1}),
+    ("RESOURCE_EXHAUSTED: Out of memory allocating 4096 bytes.", {"source": "JAX or XLA"}),
+    (
+        "failed to alloc 4096 bytes unified memory; result: CUDA_ERROR_OUT_OF_MEMORY",
+        {"tried_bytes": 4096},
+    ),
+    ("ResourceExhaustedError: failed to allocate memory [Op:AddV2]", {"count": 1}),
+    ("InternalError: Dst tensor is not initialized.", {"count": 1}),
+    ("pycuda._driver.MemoryError: cuMemAlloc failed: out of memory", {"count": 1}),
+    ("RuntimeError: Triton Error [CUDA]: out of memory", {"source": "Triton"}),
+    ("RuntimeError: CUDA driver error: out of memory", {"count": 1}),
+    ("cusolver error: CUSOLVER_STATUS_ALLOC_FAILED", {"source": "cuSOLVER"}),
+    (
+        "".join(
+            f"E failed to allocate 1G ({int(GIB * 0.9**n)} bytes) from device\n" for n in range(30)
+        ),
+        {"tried_bytes": GIB, "count": 30},
+    ),
 ]
 
 
@@ -187,6 +204,7 @@ def test_talk_of_memory_is_no_failure(cli):
         "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.",
         "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes.",
         "OOM when allocating tensor with shape[9] and type float on /device:CPU:0 by allocator cpu",
+        "cc1plus: out of memory allocating 65536 bytes after a total of 8192 bytes",
         "Allocator (gpu_host_bfc) ran out of memory trying to allocate 1.00GiB (rounded to 1)",
     ],
 )
@@ -251,7 +269,15 @@ def test_cuallocs_own_verdict_is_kept_and_joined_with_pytorchs_message(explain):
         "Cause (leak): a.py:3 grows\n  at every step.\nTry: free \x07it.\n\nGPU 0  80.00 GiB\n"
     )
     expected = {"cause": "leak", "why": "a.py:3 grows at every step.", "advice": "free \\x07it."}
-    assert_one(explain(log + pytorch()), expected, log)
+    assert_one(explain(log + pytorch()), {**expected, "count": 1}, log)
+    assert_one(explain(f"{log}{pytorch()}\n{pytorch()}"), {"count": 2}, log)
+
+
+@pytest.mark.parametrize(("idle", "advised"), [("512.00 MiB", True), ("12.00 MiB", False)])
+def test_pages_are_not_advised_for_less_than_one(explain, idle, advised):
+    log = pytorch(tried="2.00 MiB", free="0 bytes", live="78.50 GiB").replace("512.00 MiB", idle)
+    (finding,) = explain(log)
+    assert ("expandable_segments:True" in finding["advice"]) == advised
 
 
 @pytest.mark.skipif(bool(SANITIZE), reason="sanitizers need more address space")
@@ -277,6 +303,7 @@ def test_a_long_log_is_read_whole_in_little_memory(cli, tmp_path):
         (b"", "is empty"),
         (gzip.compress(pytorch().encode())[:-20], "truncated"),
         (lzma.compress(repr(CASES).encode()), "not a text log"),
+        (b'{"format":"cualloc-dump","format_version":1}', "use cualloc report"),
     ],
 )
 def test_an_unreadable_log_gets_one_line(cli, tmp_path, content, cause):

@@ -3,12 +3,17 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "base/units.h"
 #include "cualloc/common.h"
 #include "cualloc/explain/print.h"
 #include "cualloc/explain/scan.h"
+#include "format/dump.h"
+
+#define DUMP_MARK "\"" CUA_DUMP_FORMAT "\""
 
 enum {
     PIECE_BYTES = 128 << 10,
+    DUMP_MARK_WITHIN = 64,
     CONTROL_SHARE = 20, /* in text, fewer than one byte in this many is a rare control character */
 };
 
@@ -37,6 +42,8 @@ static int read_log(gzFile file, const char *name, log_findings *findings)
 
     int length = gzread(file, piece, sizeof piece);
     bool empty = !length, binary = length > 0 && looks_binary(piece, (size_t)length);
+    bool dump = length > 0 && memmem(piece, cua_min((size_t)length, DUMP_MARK_WITHIN), DUMP_MARK,
+                                     strlen(DUMP_MARK));
     for (; length > 0; length = gzread(file, piece, sizeof piece))
         log_scan_add(scanner, piece, (size_t)length);
     int read_errno = errno, error;
@@ -49,6 +56,8 @@ static int read_log(gzFile file, const char *name, log_findings *findings)
         return cli_refuse("%s: the compressed data is truncated or damaged", name);
     if (empty)
         return cli_refuse("%s is empty", name);
+    if (dump && !findings->count)
+        return cli_refuse("%s is a dump, not a log; use cualloc report", name);
     if (binary && !findings->count)
         return cli_refuse("%s is not a text log; unpack it first, or for a dump or a snapshot use "
                           "cualloc report",

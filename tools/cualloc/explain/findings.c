@@ -4,8 +4,11 @@
 
 #include "base/units.h"
 
+#define PYTORCH_PAGE_BYTES (20 * CUA_MIB)
+
 enum {
     ALIKE_SHARE = 10,    /* figures are alike within a tenth */
+    BACKOFF_SHARE = 10,  /* TensorFlow asks again for one part in so many less */
     REQUEST_BYTES = 256, /* TensorFlow prints one request both as asked and rounded to this */
 };
 
@@ -27,6 +30,9 @@ static cua_figures figures_from(const log_format *format, const log_facts *facts
     };
     if (bytes[LOG_IDLE] != CUA_UNKNOWN && bytes[LOG_ALLOCATED] != CUA_UNKNOWN)
         figures.reserved_bytes = bytes[LOG_ALLOCATED] + bytes[LOG_IDLE];
+    figures.narrow_gaps =
+        figures.pytorch && figures.reserved_bytes != CUA_UNKNOWN &&
+        cua_less(figures.reserved_bytes, figures.allocated_bytes) < PYTORCH_PAGE_BYTES;
     /* In a container PyTorch does not know its own pid on the host, and lists itself by number. */
     if (figures.process_bytes == CUA_UNKNOWN && facts->numbered_processes == 1 &&
         bytes[LOG_NUMBERED_PROCESS] >= figures.reserved_bytes)
@@ -63,6 +69,16 @@ static log_finding *find_alike(const log_findings *findings, const log_finding *
     while (old && !(new->mixed ? old->cause == new->cause : is_alike(old, new, has_verdict)))
         old = old->next_alike;
     return old;
+}
+
+/* A refused TensorFlow logs dozens of ever smaller requests, which are one failure. */
+static bool backs_off(const log_findings *findings, const log_finding *new)
+{
+    const log_finding *last = findings->last;
+    uint64_t before = findings->last_tried_bytes, tried = new->figures.tried_bytes;
+    return last && !strcmp(last->source, new->source) && new->line == last->last_line + 1 &&
+           last->cause == CUA_CAUSE_UNKNOWN &&new->cause ==
+               CUA_CAUSE_UNKNOWN &&tried < before &&is_near(before - tried, before / BACKOFF_SHARE);
 }
 
 static log_finding *append(log_findings *findings, const log_finding *new)
@@ -116,6 +132,19 @@ static const char *keep(log_findings *findings, log_span span)
     return kept ? kept : "";
 }
 
+/* PyTorch's own message after cualloc's report is the same failure, with finer figures. */
+static void count_sighting(log_finding *finding, const log_finding *new, bool has_verdict)
+{
+    if (has_verdict || !finding->echoes_due) {
+        finding->count++;
+        finding->echoes_due += has_verdict && new->figures.pytorch;
+        return;
+    }
+    finding->echoes_due--;
+    if (finding->count == 1)
+        finding->figures = new->figures;
+}
+
 void log_findings_add(log_findings *findings, const log_format *format, const log_facts *facts,
                       uint64_t line, uint64_t rank)
 {
@@ -130,14 +159,16 @@ void log_findings_add(log_findings *findings, const log_format *format, const lo
                        .line = line};
     new.cause = cua_cause_judge(&new.figures);
 
-    log_finding *finding = find_alike(findings, &new, has_verdict);
+    log_finding *finding =
+        backs_off(findings, &new) ? findings->last : find_alike(findings, &new, has_verdict);
+    findings->last_tried_bytes = new.figures.tried_bytes;
     if (!finding && findings->count >= LOG_MAX_FINDINGS) {
         new.mixed = true;
         finding = find_alike(findings, &new, has_verdict);
     }
     if (!finding && !(finding = append(findings, &new)))
         return;
-    finding->count++;
+    count_sighting(finding, &new, has_verdict);
     finding->last_line = line;
     if (rank != CUA_UNKNOWN && findings->rank_count < LOG_MAX_RANKS)
         add_rank(findings, finding, (uint32_t)rank);

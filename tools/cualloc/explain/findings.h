@@ -21,7 +21,8 @@ typedef struct log_finding {
     uint32_t *ranks;                         /* ascending */
     size_t rank_count;
     const char *verdict, *why, *advice; /* NULL unless cualloc's own report is in the log */
-    bool mixed;                         /* past LOG_MAX_FINDINGS: repeats share the cause only */
+    bool mixed;                         /* repeats share the cause only */
+    uint64_t echoes_due; /* reports by cualloc that PyTorch has yet to repeat in its own words */
     struct log_finding *next, *next_alike;
 } log_finding;
 
@@ -30,6 +31,7 @@ typedef struct {
     log_finding *first, *last; /* in the log's order */
     size_t count, rank_count;
     uint64_t host_line; /* the first that says that the host ran out, or 0 */
+    uint64_t last_tried_bytes;
     cua_map by_request;
     cua_arena arena; /* its `failed` tells of any lack of host memory */
 } log_findings;
