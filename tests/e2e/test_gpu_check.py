@@ -1,8 +1,8 @@
 """tools/gpu-check.sh, as far as it can be tried without a GPU."""
 
-import ctypes.util
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +24,7 @@ def script(tmp_path):
     return tree / "tools/gpu-check.sh"
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="this machine has a driver")
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a driver")
 def test_without_a_gpu_it_refuses(run, script):
     result = run(script, status=2)
     assert result.stdout == ""
