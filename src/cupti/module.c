@@ -114,6 +114,17 @@ static void note_idle_settings(void)
     cua_text_destroy(&idle);
 }
 
+/* A trace of its segments would have `tune` say that no setting helps. */
+static void note_pytorch(void)
+{
+    if (!cua_monitor_pytorch_caches())
+        return;
+    cua_log("an observer sees PyTorch's segments, not its tensors, so memory that is idle in "
+            "PyTorch's cache counts as live%s; run without --observe to see inside it",
+            cua_monitor.config.trace ? " and no trace is recorded" : "");
+    cua_monitor.config.trace = false;
+}
+
 static void start_alone(void)
 {
     cua_error error;
@@ -123,6 +134,7 @@ static void start_alone(void)
     }
     cua_monitor_start(&(cua_monitor_source){0});
     note_idle_settings();
+    note_pytorch();
     if (atexit(cua_monitor_finish) != 0)
         cua_log("there will be no report or dump at exit: out of host memory");
     start(&cua_cupti_own_link);

@@ -15,6 +15,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "format/snapshot.h"
 
 #define CUT_LINE "\n# " CUA_TRACE_KEY_CUT "\n"
 
@@ -139,9 +140,9 @@ static void add_setting(cua_text *text, const char *key, const char *value)
 static bool write_header(cua_trace *trace, const cua_trace_header *header)
 {
     cua_text text = {0};
-    cua_text_printf(&text,
-                    "# " CUA_TRACE_KEY_VERSION " %d\n# " CUA_TRACE_KEY_TOTAL " %" PRIu64 "\n",
-                    CUA_TRACE_VERSION, header->total_bytes);
+    cua_text_printf(&text, "# " CUA_TRACE_KEY_VERSION " %d\n", CUA_TRACE_VERSION);
+    if (header->total_bytes != CUA_UNKNOWN)
+        cua_text_printf(&text, "# " CUA_TRACE_KEY_TOTAL " %" PRIu64 "\n", header->total_bytes);
     add_setting(&text, CUA_TRACE_KEY_ALLOCATOR, header->pytorch ? "pytorch" : "cualloc");
     add_setting(&text, CUA_TRACE_KEY_SIMULATED, header->simulated ? "true" : NULL);
     add_setting(&text, CUA_TRACE_KEY_CONF, header->conf);

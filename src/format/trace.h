@@ -22,8 +22,8 @@
 typedef struct cua_trace cua_trace;
 
 typedef struct {
-    uint64_t total_bytes;
-    bool pytorch; /* the events are PyTorch's tensors */
+    uint64_t total_bytes; /* may be CUA_UNKNOWN */
+    bool pytorch;         /* the events are PyTorch's tensors */
     bool simulated;
     const char *conf, *pytorch_conf;
 } cua_trace_header;

@@ -1,6 +1,7 @@
 """The CUPTI module: injected alone, beside the preload, and both at once."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -141,6 +142,19 @@ def test_alone_it_reports_a_refusal_inside_a_call_that_names_no_size(observe, sc
 def test_alone_it_names_the_settings_that_it_cannot_apply(observe):
     stderr, _ = observe("hold", CUALLOC_CONF="stack_depth:8,max_memory_mb:10")
     assert stderr.startswith("cualloc: max_memory_mb:10 in CUALLOC_CONF has no effect")
+
+
+def test_alone_it_does_not_pass_off_pytorchs_segments_as_a_trace(program, tmp_path):
+    cache = shutil.copy(PROGRAMS / "libc10.so", tmp_path / "libc10_cuda.so")
+    stderr = program("observed", "hold", preload=[cache], conf="trace:True", env=INJECTED).stderr
+    assert "not its tensors" in stderr
+    assert list(tmp_path.glob("*.trace")) == []
+
+
+def test_a_trace_gives_no_size_for_a_gpu_whose_size_is_unknown(observe, cli, tmp_path):
+    observe("hold", CUALLOC_CONF="trace:True", CUALLOC_SIM_NVML="off")
+    [trace] = tmp_path.glob("*.trace")
+    assert "recorded on  " not in cli("tune", trace).stdout
 
 
 def test_calls_that_fail_change_nothing(observe):
