@@ -51,12 +51,12 @@ static int run_child(void)
         return WEXITSTATUS(status);
     if (WTERMSIG(status) == SIGALRM)
         cli_finding(CLI_FINDING_FAILED, "checks",
-                    "The next one hung.\nSee whether nvidia-smi answers.");
+                    "The next one hung.\n"
+                    "See whether nvidia-smi answers.");
     else
         cli_finding(CLI_FINDING_FAILED, "checks",
-                    "The next one ended with a signal: %s.\nIf CUDA programs work here without "
-                    "cualloc, please "
-                    "report this.",
+                    "The next one ended with a signal: %s.\n"
+                    "If CUDA programs work here without cualloc, please report this.",
                     strsignal(WTERMSIG(status)));
     return CLI_FAILED;
 }
@@ -90,12 +90,11 @@ const cli_command cli_doctor_command = {
     .name = "doctor",
     .operands = "",
     .summary = "Say what will work on this machine, and why not",
-    .details =
-        "Checks the driver, the GPUs and the optional libraries, and that a real cudaMalloc "
-        "reaches "
-        "cualloc. It briefly makes a context on GPU 0; CUDA_VISIBLE_DEVICES picks another.\n\n"
-        "A line marked FAIL keeps cualloc from working and gives status 1. One marked note costs "
-        "only the feature that it names. Each says what to do.",
+    .details = "Checks the driver, the GPUs and the optional libraries, and that a real cudaMalloc "
+               "reaches cualloc. It briefly makes a context on GPU 0; CUDA_VISIBLE_DEVICES picks "
+               "another.\n\n"
+               "A line marked FAIL keeps cualloc from working and gives status 1. One marked note "
+               "costs only the feature that it names. Each says what to do.",
     .examples = "cualloc doctor\n"
                 "cualloc doctor --sim",
     .options = options,

@@ -37,8 +37,7 @@ static const char *remedy_for_start(CUresult result)
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
     case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
         return "The library and the kernel module differ. Reboot after a driver update, and take "
-               "any "
-               "compat folder out of LD_LIBRARY_PATH.";
+               "any compat folder out of LD_LIBRARY_PATH.";
     default:
         return "See whether nvidia-smi works, and whether you may open /dev/nvidia*.";
     }
@@ -48,11 +47,11 @@ static bool open_driver(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!library) {
-        cli_finding(
-            CLI_FINDING_FAILED, "driver",
-            "%s\nInstall NVIDIA's driver, or start the container with --gpus all. To try cualloc "
-            "without a GPU, add --sim.",
-            dlerror());
+        cli_finding(CLI_FINDING_FAILED, "driver",
+                    "%s\n"
+                    "Install NVIDIA's driver, or start the container with --gpus all. To try "
+                    "cualloc without a GPU, add --sim.",
+                    dlerror());
         return false;
     }
     bool complete = cua_libcuda_bind();
@@ -62,9 +61,9 @@ static bool open_driver(void)
     CALLS(X)
 #undef X
     if (!complete)
-        cli_finding(
-            CLI_FINDING_FAILED, "driver",
-            "libcuda.so.1 lacks basic functions.\nSee that LD_LIBRARY_PATH leads to NVIDIA's own.");
+        cli_finding(CLI_FINDING_FAILED, "driver",
+                    "libcuda.so.1 lacks basic functions.\n"
+                    "See that LD_LIBRARY_PATH leads to NVIDIA's own.");
     return complete;
 }
 
@@ -100,7 +99,8 @@ static void list_devices(void)
             cli_finding(CLI_FINDING_OK, subject, "%s, %s", name, CUA_SIZE(total_bytes));
         else
             cli_finding(CLI_FINDING_FAILED, subject,
-                        "It does not answer: %s.\nSee what nvidia-smi says of it.",
+                        "It does not answer: %s.\n"
+                        "See what nvidia-smi says of it.",
                         error_name(result));
     }
 }
@@ -115,8 +115,8 @@ static CUcontext check_context(void)
         return context;
     cli_finding(
         CLI_FINDING_FAILED, "context",
-        "GPU 0 gives none: %s.\nIt may be full, or another process's alone. Pick another with "
-        "CUDA_VISIBLE_DEVICES.",
+        "GPU 0 gives none: %s.\n"
+        "It may be full, or another process's alone. Pick another with CUDA_VISIBLE_DEVICES.",
         error_name(result));
     return NULL;
 }
@@ -130,9 +130,9 @@ static void check_vmm(void)
                     CUA_SIZE(vmm.granule_bytes));
     else
         cli_finding(CLI_FINDING_LIMITED, "VMM",
-                    "Mapping a page fails: %s.\nexpandable_segments:True falls back to segments. "
-                    "On a virtual "
-                    "GPU, ask for a profile with unified memory.",
+                    "Mapping a page fails: %s.\n"
+                    "expandable_segments:True falls back to segments. On a virtual GPU, ask for a "
+                    "profile with unified memory.",
                     error_name(result));
 }
 
@@ -148,8 +148,9 @@ static void check_fence(CUcontext context)
         cli_finding(CLI_FINDING_OK, "fence", "sync_on_free:event works");
     else
         cli_finding(CLI_FINDING_LIMITED, "fence",
-                    "cuCtxRecordEvent fails: %s.\nEvery free waits for the device, also with "
-                    "sync_on_free:event. Use a driver of CUDA 12.5 or later.",
+                    "cuCtxRecordEvent fails: %s.\n"
+                    "Every free waits for the device, also with sync_on_free:event. Use a driver "
+                    "of CUDA 12.5 or later.",
                     error_name(result));
 }
 

@@ -30,15 +30,14 @@ static void judge(const char *call, const char *source, int result, uint64_t bef
 {
     if (result != 0)
         cli_finding(CLI_FINDING_FAILED, "hook",
-                    "%s of %s fails with error %d.\nIf CUDA programs work here without cualloc, "
-                    "please report "
-                    "this; `cualloc run --observe` needs no hook.",
+                    "%s of %s fails with error %d.\n"
+                    "If CUDA programs work here without cualloc, please report this; `cualloc run "
+                    "--observe` needs no hook.",
                     call, source, result);
     else if (allocated_bytes() < before_bytes + TEST_BYTES)
         cli_finding(CLI_FINDING_FAILED, "hook",
-                    "%s of %s goes past cualloc.\nTake other CUDA tools out of LD_PRELOAD, or use "
-                    "`cualloc run "
-                    "--observe`.",
+                    "%s of %s goes past cualloc.\n"
+                    "Take other CUDA tools out of LD_PRELOAD, or use `cualloc run --observe`.",
                     call, source);
     else
         cli_finding(CLI_FINDING_OK, "hook", "%s of %s reaches cualloc", call, source);
@@ -71,9 +70,8 @@ static void try_driver(void)
         result = allocate ? allocate(&block, TEST_BYTES) : CUA_MISSING;
     judge("cuMemAlloc", "cuGetProcAddress", (int)result, before_bytes);
     cli_finding(CLI_FINDING_LIMITED, "runtime",
-                "No libcudart for this driver was found, so cudaMalloc itself was not tried.\nTo "
-                "try it, add "
-                "its folder to LD_LIBRARY_PATH.");
+                "No libcudart for this driver was found, so cudaMalloc itself was not tried.\n"
+                "To try it, add its folder to LD_LIBRARY_PATH.");
 }
 
 void cli_check_hook(void)
@@ -83,9 +81,8 @@ void cli_check_hook(void)
     read_stat = cua_library_find(RTLD_DEFAULT, "cualloc_stat");
     if (!read_stat)
         cli_finding(CLI_FINDING_FAILED, "hook",
-                    "The loader did not preload libcualloc.so.\nInstall cualloc on a file system "
-                    "that allows "
-                    "programs to run.");
+                    "The loader did not preload libcualloc.so.\n"
+                    "Install cualloc on a file system that allows programs to run.");
     else if (!cua_toolkit_search(runtimes, try_runtime, NULL))
         try_driver();
 }

@@ -25,15 +25,14 @@ static void check_nvml(void)
     char release[80];
     if (problem)
         cli_finding(CLI_FINDING_LIMITED, "NVML",
-                    "It does not start: %s.\nReports cannot name other processes. In a container, "
-                    "add utility "
-                    "to NVIDIA_DRIVER_CAPABILITIES.",
+                    "It does not start: %s.\n"
+                    "Reports cannot name other processes. In a container, add utility to "
+                    "NVIDIA_DRIVER_CAPABILITIES.",
                     problem);
     else if (!lists_processes())
         cli_finding(CLI_FINDING_LIMITED, "NVML",
-                    "It does not list the processes on GPU 0, so reports cannot name them.\nUnder "
-                    "MIG, ask for "
-                    "the monitor capability.");
+                    "It does not list the processes on GPU 0, so reports cannot name them.\n"
+                    "Under MIG, ask for the monitor capability.");
     else
         cli_finding(CLI_FINDING_OK, "NVML", "reports name other processes (driver %s)",
                     cua_nvml_driver_version(release, sizeof release) ? release : "unknown");
@@ -48,9 +47,9 @@ static void check_cupti(void)
         cli_finding(CLI_FINDING_OK, "CUPTI", "cupti:True and `cualloc run --observe` can use it");
     else
         cli_finding(CLI_FINDING_LIMITED, "CUPTI",
-                    "%s.\nOnly cupti:True and `cualloc run --observe` need it. It comes with the "
-                    "CUDA toolkit and "
-                    "with PyTorch, and serves one profiler at a time.",
+                    "%s.\n"
+                    "Only cupti:True and `cualloc run --observe` need it. It comes with the CUDA "
+                    "toolkit and with PyTorch, and serves one profiler at a time.",
                     error.text);
 }
 
@@ -65,13 +64,13 @@ void cli_check_libraries(bool has_gpu)
     else
         cli_finding(
             CLI_FINDING_LIMITED, "libunwind",
-            "It cannot be loaded, so glibc's slower unwinder is used.\nInstall libunwind8 (Debian, "
-            "Ubuntu) or libunwind, or cualloc's wheel, which has it.");
+            "It cannot be loaded, so glibc's slower unwinder is used.\n"
+            "Install libunwind8 (Debian, Ubuntu) or libunwind, or cualloc's wheel, which has it.");
     if (cua_symbols_have_libdw())
         cli_finding(CLI_FINDING_OK, "libdw", "native call sites get names, files and lines");
     else
-        cli_finding(CLI_FINDING_LIMITED, "libdw",
-                    "It cannot be loaded, so most native call sites show as addresses.\nInstall "
-                    "libdw1 (Debian, "
-                    "Ubuntu) or elfutils-libs, or cualloc's wheel, which has it.");
+        cli_finding(
+            CLI_FINDING_LIMITED, "libdw",
+            "It cannot be loaded, so most native call sites show as addresses.\n"
+            "Install libdw1 (Debian, Ubuntu) or elfutils-libs, or cualloc's wheel, which has it.");
 }
