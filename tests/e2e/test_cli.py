@@ -30,6 +30,7 @@ def test_version(cli):
     [
         ([], "Usage:"),
         (["reprot"], "the nearest is 'report'"),
+        (["python", "train.py"], "'cualloc run -- PROGRAM'"),
         (["config", "--nope"], "no option '--nope'"),
         (["config", "-x"], "no option '-x'"),
         (["config", "--explain=1"], "--explain takes no value"),

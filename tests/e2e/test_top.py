@@ -158,7 +158,7 @@ def test_the_screen_follows_the_job_and_the_keys(run, job):
         tmux("resize-window", "-x", "20", "-y", "4")
         tmux("resize-window", "-x", "80", "-y", "24")
         process.kill()
-        see("None of your processes")
+        see("The process has ended")
         tmux("send-keys", "q")
         see("status 0")
     finally:

@@ -13,6 +13,7 @@
 enum {
     FIRST_LONG_CODE = UCHAR_MAX + 1, /* getopt's code for options[0], if that has no letter */
     GO_ON = -1,                      /* in place of an exit status */
+    MOST_TYPOS = 2,
 };
 
 const cli_command *const cli_commands[] = {
@@ -154,6 +155,16 @@ static const cli_command *nearest_command(const char *typed)
     return nearest;
 }
 
+static int refuse_command(const char *typed, const cli_command *nearest)
+{
+    if (cua_edit_distance(typed, nearest->name) <= MOST_TYPOS)
+        return cli_refuse("unknown command '%s': the nearest is '%s'; see 'cualloc --help'", typed,
+                          nearest->name);
+    return cli_refuse("unknown command '%s': a program runs with 'cualloc run -- PROGRAM'; see "
+                      "'cualloc --help'",
+                      typed);
+}
+
 int cli_dispatch(int argc, char **argv)
 {
     if (argc < 2) {
@@ -175,7 +186,6 @@ int cli_dispatch(int argc, char **argv)
     const char *name = argv[wants_help ? 2 : 1];
     const cli_command *command = nearest_command(name);
     if (strcmp(command->name, name) != 0)
-        return cli_refuse("unknown command '%s': the nearest is '%s'; see 'cualloc --help'", name,
-                          command->name);
+        return refuse_command(name, command);
     return wants_help ? print_help(command) : run_command(command, argc - 1, argv + 1);
 }

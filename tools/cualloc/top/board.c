@@ -79,6 +79,7 @@ static void add_job(cli_board *board, const cli_job *job)
 
 void cli_board_survey(cli_board *board, uint64_t only_pid)
 {
+    board->only_pid = only_pid;
     size_t count;
     const cli_job *jobs = cli_jobs_list(only_pid, &board->arena, &count);
     for (size_t i = 0; i < count; i++)

@@ -24,6 +24,7 @@ typedef struct {
     cua_arena arena;
     cli_board_row *rows;
     size_t row_count;
+    uint64_t only_pid; /* that was surveyed, or 0 for all */
 
     /* Call sites cost a job a whole dump, so they are fetched for one row only. */
     const cli_board_row *studied; /* or NULL */

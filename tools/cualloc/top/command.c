@@ -67,7 +67,7 @@ static int print_once(uint64_t pid, size_t sort)
     if (board.row_count)
         print_board(&board, sort, &out);
     else
-        cua_text_puts(&out, CLI_VIEW_NO_JOBS "\n");
+        cua_text_printf(&out, "%s\n", cli_view_no_jobs(&board));
     cli_board_destroy(&board);
     return cli_print(&out);
 }

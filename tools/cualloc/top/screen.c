@@ -111,7 +111,7 @@ static void draw_board(screen *s)
     put_line(s, A_BOLD);
     s->y++;
     if (!chosen) {
-        put_text(s, CLI_VIEW_NO_JOBS, A_NORMAL);
+        put_text(s, cli_view_no_jobs(&s->board), A_NORMAL);
         return;
     }
     draw_jobs(s, chosen);

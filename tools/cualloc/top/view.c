@@ -75,6 +75,12 @@ void cli_view_title(const cli_board *board, cua_text *out)
                     simulated ? CUA_SIMULATED_NOTICE : "");
 }
 
+const char *cli_view_no_jobs(const cli_board *board)
+{
+    return board->only_pid ? "The process has ended."
+                           : "None of your processes on this machine is using CUDA under cualloc.";
+}
+
 void cli_view_job_heading(cua_text *out)
 {
     cua_text_printf(out, JOB_FORMAT, "PID", "RANK", "GPU", "LIVE", "PEAK", "RESERVED", "CARD",

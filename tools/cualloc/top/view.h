@@ -5,7 +5,9 @@
 #include "cualloc/top/board.h"
 
 #define CLI_VIEW_SORTS "live|peak|stranded|growth|allocs"
-#define CLI_VIEW_NO_JOBS "None of your processes on this machine is using CUDA under cualloc."
+
+/* What to say of a board with no rows. */
+const char *cli_view_no_jobs(const cli_board *board);
 
 /* The place of one of CLI_VIEW_SORTS, and the one after a place. */
 size_t cli_view_sort_named(const char *name);
