@@ -23,6 +23,7 @@
     X(dwarf_ranges)            \
     X(dwarf_haspc)             \
     X(dwarf_child)             \
+    X(dwarf_cu_info)           \
     X(dwarf_siblingof)         \
     X(dwarf_tag)               \
     X(dwarf_attr_integrate)    \

@@ -61,6 +61,17 @@ static void index_function(cua_lines *lines, unit *owner, Dwarf_Die *die)
     }
 }
 
+/* With -gsplit-dwarf a unit keeps only its lines, and its functions are in a .dwo file. */
+static Dwarf_Die root_of(const cua_elfutils *calls, const unit *owner)
+{
+    uint8_t type;
+    Dwarf_Die split;
+    bool is_split =
+        calls->dwarf_cu_info(owner->die.cu, NULL, &type, NULL, &split, NULL, NULL, NULL) == 0 &&
+        type == DW_UT_skeleton && split.cu;
+    return is_split ? split : owner->die;
+}
+
 /* Functions stand at any depth: in namespaces, in classes and, as lambdas, in other functions. */
 static void index_unit(cua_lines *lines, unit *owner)
 {
@@ -68,8 +79,8 @@ static void index_unit(cua_lines *lines, unit *owner)
     owner->is_indexed = true;
     owner->next_indexed = lines->indexed;
     lines->indexed = owner;
-    Dwarf_Die path[MAX_NESTING];
-    int depth = calls->dwarf_child(&owner->die, &path[0]) == 0 ? 0 : -1;
+    Dwarf_Die root = root_of(calls, owner), path[MAX_NESTING];
+    int depth = calls->dwarf_child(&root, &path[0]) == 0 ? 0 : -1;
     while (depth >= 0) {
         int tag = calls->dwarf_tag(&path[depth]);
         if (tag == DW_TAG_subprogram)

@@ -63,7 +63,9 @@ def users_lines(stack):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("flags", ["-O0 -g", "-O2 -g", "-O2 -gdwarf-4 -gz -no-pie"])
+@pytest.mark.parametrize(
+    "flags", ["-O0 -g", "-O2 -g", "-O2 -gdwarf-4 -gz -no-pie", "-O2 -g -gsplit-dwarf"]
+)
 def test_names_and_lines_need_no_rdynamic(build, stacks, tmp_path, compiler, flags):
     stack = stacks(build(TRAINER, *flags.split(), compiler=compiler))[0]
     assert users_lines(stack) == TRAINER_LINES
