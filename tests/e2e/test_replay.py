@@ -169,6 +169,12 @@ def test_tune_sets_our_own_variable_for_other_jobs(on):
     assert on(wasteful, "tune").stdout.endswith("\nexport CUALLOC_CONF=fill:zero\n")
 
 
+def test_tune_says_what_it_takes_for_our_settings_to_reach_tensors(on):
+    switch, trace = "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "# allocator pytorch\n" + PINNED
+    assert switch in on(trace, "tune", "--policy", "cualloc").stdout
+    assert switch not in on(trace, "tune").stdout
+
+
 def test_tune_says_when_no_setting_helps(on):
     said = words(on(f"a 1 {GIB}\n", "tune"))
     assert "No setting helps" in said and "export" not in said

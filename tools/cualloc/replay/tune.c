@@ -204,12 +204,20 @@ static void add_verdict(const tuning *run, cua_text *words)
                     current->driver_calls);
 }
 
+static void add_caveat(const cli_subject *subject, cua_text *words)
+{
+    if (subject->recording.pytorch && subject->policy == CUA_POLICY_CUALLOC)
+        cua_text_puts(words, "These figures need cualloc to serve the tensors in PyTorch's place: "
+                             "set PYTORCH_NO_CUDA_MEMORY_CACHING=1. ");
+}
+
 static void add_text(const tuning *run, cua_text *out)
 {
     add_summary(run, out);
     add_table(&run->advice, out);
     cli_subject_add_notes(&run->subject, out);
     cua_text words = {0};
+    add_caveat(&run->subject, &words);
     add_verdict(run, &words);
     cua_text_puts(out, "\n");
     cli_wrap(out, cua_text_string(&words), 0, cli_columns());
