@@ -296,7 +296,14 @@ def test_colour_is_only_for_a_terminal_that_wants_it(cli, in_terminal):
 
 @pytest.mark.parametrize(
     ("name", "start"),
-    [("r.HTML", b"<!doctype"), ("r.json", b'{"format"'), ("r.pickle", b"\x80"), ("r", b"cualloc:")],
+    [
+        ("r.HTML", b"<!doctype"),
+        ("r.json", b'{"format"'),
+        ("r.pickle", b"\x80"),
+        ("r.htm", b"<!doctype"),
+        ("r.pkl", b"\x80"),
+        ("r", b"cualloc:"),
+    ],
 )
 def test_the_outputs_name_chooses_the_format(name, start, cli, tmp_path):
     assert cli("report", SAMPLE, "-o", name).stdout == ""

@@ -93,6 +93,13 @@ def test_the_timeline_tells_each_moment_by_line_and_zooms(show):
     assert "3.00 GiB live, 7.00 GiB reserved" in point(page, "timeline", 0.9, 100)
 
 
+def test_a_moment_past_a_minute_is_told_in_minutes_and_seconds(show):
+    dump = job()
+    for sample in dump.device["samples"]:
+        sample["time_ns"] *= 35
+    assert point(show(dump), "timeline", 0.4, 100).startswith("1 min 10 s: ")
+
+
 def test_the_flame_graph_shows_either_moment_and_zooms(show):
     page = show(job())
     assert "net.py:3 in build" in point(page, "flame", 0.5, 33)

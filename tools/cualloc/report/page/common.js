@@ -53,6 +53,12 @@ function duration(ns, decimals = 1) {
   return `${Number((ns / unit).toFixed(decimals))} ${name}`;
 }
 
+// A point on the timeline, such as "1 min 10 s".
+function moment(ns) {
+  const [minutes, rest] = [Math.floor(ns / 6e10), ns % 6e10];
+  return [minutes && `${minutes} min`, rest && duration(rest, 3)].filter(Boolean).join(" ") || "0";
+}
+
 const number = (count) => count.toLocaleString("en-US");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (part, whole) => `${((100 * part) / whole).toFixed(1)}%`;

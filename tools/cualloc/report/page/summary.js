@@ -13,7 +13,8 @@ function failedRequest(failure) {
 }
 
 function verdictTitle(device) {
-  if (!device.failed) return device.cause === "none" ? "No failure, leak or fragmentation shows" : "Worth a look";
+  const calm = report.failure ? "No leak or fragmentation shows now" : "No failure, leak or fragmentation shows";
+  if (!device.failed) return device.cause === "none" ? calm : "Worth a look";
   const tried = report.failure.tried_bytes;
   return tried === null ? "Out of memory" : `Out of memory allocating ${size(tried)}`;
 }

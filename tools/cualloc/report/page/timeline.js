@@ -134,7 +134,7 @@ class Timeline {
     const endNs = this.timeAt(width - 24);
     for (let i = 0, first = Math.ceil(this.startNs / timeStep); i < width && (first + i) * timeStep < endNs; i++) {
       const ns = (first + i) * timeStep;
-      pen.fillText(ns && duration(ns, 3), this.x(ns), Timeline.HEIGHT - 9);
+      pen.fillText(moment(ns), this.x(ns), Timeline.HEIGHT - 9);
     }
   }
 
@@ -178,7 +178,7 @@ class Timeline {
     if (index < 0 || x < Timeline.MARGIN.left) return null;
     const { time_ns, allocated_bytes, reserved_bytes } = this.samples[index];
     return [
-      make("b", `${duration(time_ns, 3)}: ${size(allocated_bytes)} live, ${size(reserved_bytes)} reserved`),
+      make("b", `${moment(time_ns)}: ${size(allocated_bytes)} live, ${size(reserved_bytes)} reserved`),
       ...this.bands.filter((band) => band.bytes[index]).reverse().map(({ site, bytes }) =>
         make("p", site ? siteName(site) : [swatch("var(--other)"), "other lines"], ` ${size(bytes[index])}`)),
     ];
