@@ -11,6 +11,7 @@ typedef enum {
     CUA_FIELD_UINT32,     /* uint32_t */
     CUA_FIELD_ORDINAL,    /* int */
     CUA_FIELD_BOOL,       /* bool */
+    CUA_FIELD_LATER_BOOL, /* bool, and false in the dumps from before it was added */
     CUA_FIELD_STRING,     /* const char * */
     CUA_FIELD_VIA,        /* cua_via */
     CUA_FIELD_FRAME_KIND, /* cua_frame_kind */

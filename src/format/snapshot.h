@@ -92,6 +92,7 @@ typedef struct {
     uint64_t peak_allocated_bytes, peak_reserved_bytes, peak_time_ns;
     uint64_t spilled_bytes, peak_spilled_bytes, peak_needed_bytes; /* the last: device plus host */
     cua_counts counts;
+    bool steps_marked; /* by the program; else they are inferred */
 
     cua_snapshot_segment *segments;
     cua_site *sites;

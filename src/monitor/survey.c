@@ -23,6 +23,7 @@ static void copy_totals(cua_survey *survey)
     device->peak_spilled_bytes = totals.peak_spilled_bytes;
     device->peak_needed_bytes = totals.peak_needed_bytes;
     device->counts = totals.counts;
+    device->steps_marked = survey->books->ledgers[survey->leader].marked;
 }
 
 static void copy_samples(cua_survey *survey, const cua_ledger *ledger)

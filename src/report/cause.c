@@ -43,12 +43,17 @@ static bool packing_would_cover(const cua_figures *f)
     return known(f->free_bytes) && known(f->tried_bytes) && idle_bytes(f) >= short_bytes(f);
 }
 
+uint64_t cua_cause_over_limit_bytes(const cua_figures *f)
+{
+    if (!known(f->limit_bytes) || !known(f->tried_bytes))
+        return 0;
+    uint64_t held_bytes = known(reserved_bytes(f)) ? reserved_bytes(f) : 0;
+    return cua_less(f->tried_bytes, cua_less(f->limit_bytes, held_bytes));
+}
+
 static bool over_limit(const cua_figures *f)
 {
-    if (!known(f->limit_bytes))
-        return f->capped;
-    uint64_t held_bytes = known(reserved_bytes(f)) ? reserved_bytes(f) : 0;
-    return f->capped || f->tried_bytes > cua_less(f->limit_bytes, held_bytes);
+    return f->capped || cua_cause_over_limit_bytes(f);
 }
 
 bool cua_cause_much_is_idle(uint64_t idle, uint64_t reserved)
@@ -228,6 +233,12 @@ static void explain_cap(const cua_figures *f, cua_text *why, cua_text *advice)
     if (known(reserved_bytes(f)) && known(f->tried_bytes) && passes)
         cua_text_printf(advice, " This request needs a cap of at least %s.", CUA_SIZE(needed));
     add_packing_gain(f, advice);
+    uint64_t over = cua_cause_over_limit_bytes(f);
+    if (over && idle_bytes(f) >= over && cua_cause_much_is_idle(idle_bytes(f), reserved_bytes(f)) &&
+        cua_cause_has_setting(f)) {
+        cua_text_puts(advice, " To stay under the cap, ");
+        cua_cause_advise_packing(f, advice);
+    }
 }
 
 static void explain_refused(const cua_figures *f, cua_text *why, cua_text *advice)
@@ -340,6 +351,9 @@ static void explain_full(const cua_figures *f, cua_text *why, cua_text *advice)
     if (outside_bytes(f))
         cua_text_printf(why, ", and %s is held outside the allocator", CUA_SIZE(outside_bytes(f)));
     cua_text_puts(why, ".");
+    if (known(f->tried_bytes) && f->tried_bytes > live)
+        cua_text_printf(why, " This one request, of %s, is larger than all that is live.",
+                        CUA_SIZE(f->tried_bytes));
     cua_cause_add_shortfall(f, why);
     if (over_limit(f) && short_bytes(f))
         cua_text_puts(why, " It also passes a cap, but would fail without that too.");

@@ -64,6 +64,9 @@ bool cua_cause_has_setting(const cua_figures *figures);
 /* Adds the advice on idle memory: that setting, or else what the program can do. */
 void cua_cause_advise_packing(const cua_figures *figures, cua_text *advice);
 
+/* By how much the request would pass the limit; 0 if it would not or the figures do not tell. */
+uint64_t cua_cause_over_limit_bytes(const cua_figures *figures);
+
 /* Adds the sentence on how much the request lacked, if the figures tell. */
 void cua_cause_add_shortfall(const cua_figures *figures, cua_text *why);
 

@@ -64,7 +64,8 @@ static bool driver_would_hold_peak(const cua_snapshot_device *device)
             peak_bytes += (double)site->at_peak_bytes *
                           (double)(cua_driver_bytes(request) - request) / (double)request;
     }
-    return peak_bytes <= (double)device->reserved_bytes + (double)device->free_bytes;
+    return peak_bytes <= (double)device->reserved_bytes + (double)device->free_bytes &&
+           peak_bytes <= (double)device->cap_bytes;
 }
 
 /* The driver packs small blocks into shared pages too, so only the large ones count. */

@@ -8,6 +8,8 @@
 #include "report/label.h"
 
 enum {
+    WARM_UP_STEPS = 2, /* growth shows only after so many */
+    MOST_TURNS_OF_A_PASS = 4096, /* layers or time steps */
     LEAK_SHARE = 10,  /* a leak matters once it is one part in so many of what the process holds */
     SPIKE_FACTOR = 4, /* a spike is this many times the site's usual request, */
     SPIKE_SHARE = 20, /* and one part in so many of the GPU */
@@ -123,8 +125,8 @@ static uint64_t releasable_bytes(const evidence *e)
 static void weigh_settings(evidence *e)
 {
     cua_gains gains = cua_gains_of(e->device);
-    uint64_t wanted =
-        e->failure ? e->short_bytes : releasable_bytes(e) + e->device->stranded_bytes / GAIN_SHARE;
+    uint64_t wanted = e->failure ? cua_max(e->short_bytes, cua_cause_over_limit_bytes(&e->figures))
+                                 : releasable_bytes(e) + e->device->stranded_bytes / GAIN_SHARE;
     e->figures.narrow_gaps = gains.by_pages_bytes < wanted;
     e->figures.pool_at_fault = gains.by_driver_bytes >= cua_max(1, wanted);
 }
@@ -264,6 +266,15 @@ static void describe_leak(const evidence *e, cua_text *why)
     }
 }
 
+/* The first pass through a deep model keeps a block at every turn, just as a leak does. */
+static bool may_be_first_pass(const evidence *e)
+{
+    const cua_holder *top = cua_holders_top(e->holders, CUA_HOLDER_FIGURE(leaked_bytes));
+    uint64_t steps = e->device->counts.steps;
+    return !e->device->steps_marked && steps && steps <= MOST_TURNS_OF_A_PASS &&
+           top->sum.rising_steps + WARM_UP_STEPS >= steps;
+}
+
 static void explain_leak(const evidence *e, cua_verdict *verdict)
 {
     describe_leak(e, &verdict->why);
@@ -274,6 +285,11 @@ static void explain_leak(const evidence *e, cua_verdict *verdict)
                       : "free those blocks when the step is done with them.");
     cua_text_puts(&verdict->advice,
                   " A smaller batch or a setting would only put the failure off.");
+    if (may_be_first_pass(e))
+        cua_text_puts(&verdict->advice,
+                      " But these steps are inferred, and the growth began with the first: if they "
+                      "are the layers or time steps of one pass, nothing leaks and that pass needs "
+                      "a smaller batch.");
 }
 
 static void explain_spike(const evidence *e, cua_verdict *verdict)

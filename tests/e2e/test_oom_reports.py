@@ -114,6 +114,13 @@ def test_a_setting_is_advised_if_and_only_if_it_helps(case, setting, program):
     assert (result.stderr == "no request was refused\n") == advised
 
 
+@pytest.mark.parametrize(("case", "doubted"), [("deep", True), ("leak", False)])
+def test_growth_that_may_be_one_deep_pass_is_not_stated_as_a_sure_leak(case, doubted, program, cli):
+    report = program("oom_causes", case, env=CARD).stderr
+    assert ("layers or time steps of one pass" in verdict(report)) == doubted
+    assert verdict(cli("report", ".").stdout) == verdict(report)
+
+
 def test_idle_pages_that_could_not_serve_the_request_count_as_stranded(program, cli):
     paged = "expandable_segments:True"
     program("oom_causes", "checkerboard", env=CARD, conf=paged)

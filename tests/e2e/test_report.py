@@ -102,6 +102,14 @@ VERDICTS = {
         with_device(growing(card(GIB), 100, 8 * GIB), cap_bytes=8 * GIB).fail(MIB, capped=True),
         *("cap", "may be a leak too: eval.py:5", "short"),
     ),
+    "gaps that fill a cap get their setting": (
+        with_device(holey(card(GIB), 500), cap_bytes=9 * GIB).fail(600 * MIB, capped=True),
+        *("cap", "To stay under the cap, set PYTORCH_CUDA_ALLOC_CONF", "short"),
+    ),
+    "a request that dwarfs the rest is pointed out": (
+        card(9 * GIB).hold(GIB, LINE).fail(10 * GIB),
+        *("full", "This one request, of 10.00 GiB", "expandable"),
+    ),
     "a cap that changes nothing is not blamed": (
         with_device(card(GIB).hold(8 * GIB, LINE), cap_bytes=8 * GIB).fail(2 * GIB, capped=True),
         *("full", "would fail without that too", "raise"),

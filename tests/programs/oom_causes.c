@@ -113,6 +113,16 @@ static void leak(void)
     }
 }
 
+/* It marks no steps, and its one pass looks like a leak. */
+static void deep(void)
+{
+    for (int layer = 0; layer < 96; layer++) {
+        void *scratch = forward(64 * MIB);
+        keep_outputs(128 * MIB);
+        CHECK(cudaFree(scratch));
+    }
+}
+
 static void spike(void)
 {
     load_weights(16);
@@ -185,6 +195,7 @@ int main(int argc, char **argv)
         {"fragmentation", fragmentation},
         {"pinned", pinned},
         {"leak", leak},
+        {"deep", deep},
         {"spike", spike},
         {"pending", pending},
         {"checkerboard", checkerboard},

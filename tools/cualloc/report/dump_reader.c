@@ -88,8 +88,9 @@ static void read_field(reader *r, const json_t *value, const cua_field *field, v
         *(int *)member = (int)read_figure(r, value, key, CLI_DUMP_MAX_DEVICES - 1);
         break;
     case CUA_FIELD_BOOL:
+    case CUA_FIELD_LATER_BOOL:
         *(bool *)member = json_is_true(value);
-        if (!json_is_boolean(value))
+        if (!json_is_boolean(value) && (value || field->kind == CUA_FIELD_BOOL))
             reject(r, key, "is missing or not true or false");
         break;
     case CUA_FIELD_STRING:
