@@ -160,6 +160,7 @@ static void prepare_change(const cua_ledger *ledger, cua_ledger_site *site)
     site->at_high = (cua_saved){ledger->high_epoch, cua_ledger_at_high(ledger, site)};
     if (site->floor.step != ledger->steps) {
         catch_up(ledger, site, &site->trend);
+        site->earlier_sizes = site->sizes;
         site->floor = (cua_floor){.step = ledger->steps,
                                   .bytes = site->live_bytes,
                                   .blocks = site->live_blocks,
@@ -190,8 +191,8 @@ void cua_ledger_add(cua_ledger *ledger, cua_holding *holding, const cua_ledger_r
     site->rounding_bytes += request->bytes - request->requested_bytes;
     site->largest_request_bytes = cua_max(site->largest_request_bytes, request->requested_bytes);
     double size = (double)(int64_t)request->requested_bytes;
-    site->request_sum += size;
-    site->request_square_sum += size * size;
+    site->sizes.sum += size;
+    site->sizes.square_sum += size * size;
     if (site->live_bytes > site->own_peak_bytes) {
         site->own_peak_bytes = site->live_bytes;
         if (!site->track && site->live_bytes >= ledger->peak_bytes / TRACKED_SHARE)
@@ -232,9 +233,11 @@ void cua_ledger_charge(cua_ledger *ledger, const cua_holding *holding, uint64_t 
         ledger->sites[holding->site].driver_ns += driver_ns;
 }
 
-uint64_t cua_ledger_usual_request(const cua_ledger_site *site)
+uint64_t cua_ledger_usual_request(const cua_ledger *ledger, const cua_ledger_site *site)
 {
-    if (site->alloc_count - site->live_blocks < FREES_FOR_A_HISTORY || site->request_sum <= 0)
+    bool has_earlier = site->floor.step == ledger->steps && site->earlier_sizes.sum > 0;
+    cua_sizes sizes = has_earlier ? site->earlier_sizes : site->sizes;
+    if (site->alloc_count - site->live_blocks < FREES_FOR_A_HISTORY || sizes.sum <= 0)
         return 0;
-    return (uint64_t)(site->request_square_sum / site->request_sum + 0.5);
+    return (uint64_t)(sizes.square_sum / sizes.sum + 0.5);
 }

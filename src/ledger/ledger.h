@@ -30,11 +30,16 @@ typedef struct {
 } cua_saved;
 
 typedef struct {
+    double sum, square_sum;
+} cua_sizes;
+
+typedef struct {
     cua_stack_id stack;
     unsigned kind;
     uint64_t live_bytes, live_blocks, rounding_bytes, own_peak_bytes;
     uint64_t alloc_count, driver_ns, largest_request_bytes;
-    double lifetime_ns, request_sum, request_square_sum;
+    double lifetime_ns;
+    cua_sizes sizes, earlier_sizes; /* of all its requests, and of those before floor.step */
     cua_saved at_peak, at_high;
     cua_floor floor; /* of the last step in which it changed */
     cua_trend trend;
@@ -126,5 +131,6 @@ uint64_t cua_ledger_at_high(const cua_ledger *ledger, const cua_ledger_site *sit
 cua_growth cua_ledger_growth(const cua_ledger *ledger, const cua_ledger_site *site);
 
 /* The size of request in which the site has asked for its average byte, so that a line which makes
- * both tiny and large blocks counts as large. 0 until a few of its blocks have come and gone. */
-uint64_t cua_ledger_usual_request(const cua_ledger_site *site);
+ * both tiny and large blocks counts as large. The present step is left out where there are earlier
+ * ones, or a spike would pass for usual. 0 until a few of its blocks have come and gone. */
+uint64_t cua_ledger_usual_request(const cua_ledger *ledger, const cua_ledger_site *site);

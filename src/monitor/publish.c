@@ -183,9 +183,10 @@ static uint64_t enter_failure(cua_books *books, const cua_refusal *refusal,
     books->counts.ooms++;
     books->refused_bytes = refusal->may_recover ? refusal->bytes : 0;
     cua_tracing_oom(books, refusal->via, requested_bytes);
-    const cua_ledger_site *site = cua_ledger_find(&books->ledgers[cua_ledger_for(refusal->via)],
-                                                  refusal->stack, refusal->via);
-    uint64_t usual = site && refusal->stack != CUA_STACK_NONE ? cua_ledger_usual_request(site) : 0;
+    const cua_ledger *ledger = &books->ledgers[cua_ledger_for(refusal->via)];
+    const cua_ledger_site *site = cua_ledger_find(ledger, refusal->stack, refusal->via);
+    uint64_t usual =
+        site && refusal->stack != CUA_STACK_NONE ? cua_ledger_usual_request(ledger, site) : 0;
     cua_lock_drop(&books->account.lock);
     /* To be compared with the size that was tried, which PyTorch gives as that of a segment. */
     return refusal->via == CUA_VIA_PYTORCH ? cua_pytorch_segment_for(usual) : usual;

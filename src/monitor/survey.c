@@ -69,7 +69,7 @@ static cua_site copy_site(const cua_ledger *ledger, const cua_ledger_site *site)
         .free_count = frees,
         .mean_lifetime_ns = frees ? (uint64_t)(site->lifetime_ns / (double)frees) : 0,
         .driver_ns = site->driver_ns,
-        .usual_request_bytes = cua_ledger_usual_request(site),
+        .usual_request_bytes = cua_ledger_usual_request(ledger, site),
         .largest_request_bytes = site->largest_request_bytes,
         .rising_steps = growth.steps,
         .growth_bytes_per_step = growth.bytes_per_step,

@@ -88,15 +88,31 @@ static void a_site_keeps_lifetimes_rounding_and_driver_time(void **state)
     book_close(ledger);
 }
 
+static void a_spike_does_not_make_itself_usual(void **state)
+{
+    (void)state;
+    cua_ledger *ledger = book_open();
+    booked block = {0};
+    for (int step = 0; step < 20; step++) {
+        book_replace(ledger, &block, 0, 8 * CUA_MIB);
+        cua_ledger_mark_step(ledger);
+    }
+    for (int layer = 0; layer < 3; layer++)
+        book_replace(ledger, &block, 0, CUA_GIB);
+    assert_int_equal(cua_ledger_usual_request(ledger, book_site(ledger, 0)), 8 * CUA_MIB);
+    book_close(ledger);
+}
+
 static void the_usual_request_needs_a_history_and_is_not_lowered_by_tiny_blocks(void **state)
 {
     (void)state;
     cua_ledger *ledger = book_open();
     booked block = book_add(ledger, 0, 64 * CUA_MIB);
-    assert_int_equal(cua_ledger_usual_request(book_site(ledger, 0)), 0);
+    assert_int_equal(cua_ledger_usual_request(ledger, book_site(ledger, 0)), 0);
     for (int i = 0; i < 100; i++)
         book_replace(ledger, &block, 0, i % 10 ? 512 : 64 * CUA_MIB);
-    assert_in_range(cua_ledger_usual_request(book_site(ledger, 0)), 63 * CUA_MIB, 64 * CUA_MIB);
+    assert_in_range(cua_ledger_usual_request(ledger, book_site(ledger, 0)), 63 * CUA_MIB,
+                    64 * CUA_MIB);
     book_close(ledger);
 }
 
@@ -175,6 +191,7 @@ int main(void)
         cmocka_unit_test(bytes_at_the_peak_are_exact_after_every_event),
         cmocka_unit_test(a_peak_made_by_blocks_of_no_site_still_fixes_what_sites_held),
         cmocka_unit_test(a_site_keeps_lifetimes_rounding_and_driver_time),
+        cmocka_unit_test(a_spike_does_not_make_itself_usual),
         cmocka_unit_test(the_usual_request_needs_a_history_and_is_not_lowered_by_tiny_blocks),
         cmocka_unit_test(the_timeline_keeps_a_brief_peak_and_its_sites_add_up),
         cmocka_unit_test(a_million_stacks_take_bounded_memory_and_still_add_up),
