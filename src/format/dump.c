@@ -35,12 +35,7 @@ static void write_site(cua_json *json, cua_frame_table *frames, const cua_site *
     cua_json_object(json, NULL);
     cua_fields_write(json, cua_site_fields, site);
     cua_frame_table_write_stack(frames, json, "stack", &site->stack);
-    if (site->timeline_bytes) {
-        cua_json_array(json, "timeline_bytes");
-        for (size_t i = 0; i < sample_count; i++)
-            cua_json_figure(json, NULL, site->timeline_bytes[i]);
-        cua_json_end_array(json);
-    }
+    cua_site_write_timeline(json, site, sample_count);
     cua_json_end_object(json);
 }
 

@@ -145,6 +145,16 @@ void cua_json_figure(cua_json *json, const char *key, uint64_t value)
         cua_json_uint(json, key, cua_min(value, INT64_MAX));
 }
 
+void cua_site_write_timeline(cua_json *json, const cua_site *site, size_t sample_count)
+{
+    if (!site->timeline_bytes)
+        return;
+    cua_json_array(json, "timeline_bytes");
+    for (size_t i = 0; i < sample_count; i++)
+        cua_json_figure(json, NULL, site->timeline_bytes[i]);
+    cua_json_end_array(json);
+}
+
 static void write_field(cua_json *json, const cua_field *field, const void *member)
 {
     switch (field->kind) {

@@ -38,6 +38,9 @@ const char *cua_frame_kind_name(cua_frame_kind kind);
 /* Writes a figure that any JSON reader can hold in 64 signed bits, or null for CUA_UNKNOWN. */
 void cua_json_figure(cua_json *json, const char *key, uint64_t value);
 
+/* Adds "timeline_bytes" to the object that is open, if the site has a timeline. */
+void cua_site_write_timeline(cua_json *json, const cua_site *site, size_t sample_count);
+
 /* Adds the members of one record to the object that is open. */
 void cua_fields_write(cua_json *json, const cua_field *fields, const void *record);
 

@@ -8,7 +8,7 @@
 #include "report/label.h"
 
 enum {
-    WARM_UP_STEPS = 2, /* growth shows only after so many */
+    WARM_UP_STEPS = 2,           /* growth shows only after so many */
     MOST_TURNS_OF_A_PASS = 4096, /* layers or time steps */
     LEAK_SHARE = 10,  /* a leak matters once it is one part in so many of what the process holds */
     SPIKE_FACTOR = 4, /* a spike is this many times the site's usual request, */

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/units.h"
+#include "format/fields.h"
 #include "report/layout.h"
 
 enum {
@@ -137,14 +138,6 @@ void log_print_text(const log_findings *findings, cua_text *out)
                         findings->host_line);
 }
 
-static void add_number(cua_json *json, const char *key, uint64_t number)
-{
-    if (number == CUA_UNKNOWN)
-        cua_json_null(json, key);
-    else
-        cua_json_uint(json, key, number);
-}
-
 static void add_object(const log_finding *finding, cua_json *json)
 {
     const cua_figures *figures = &finding->figures;
@@ -153,18 +146,18 @@ static void add_object(const log_finding *finding, cua_json *json)
 
     cua_json_object(json, NULL);
     cua_json_uint(json, "line", finding->line);
-    add_number(json, "tried_bytes", figures->tried_bytes);
-    add_number(json, "total_bytes", figures->total_bytes);
-    add_number(json, "free_bytes", figures->free_bytes);
-    add_number(json, "allocated_bytes", figures->allocated_bytes);
-    add_number(json, "reserved_bytes", figures->reserved_bytes);
-    add_number(json, "limit_bytes", figures->limit_bytes);
-    add_number(json, "process_bytes", figures->process_bytes);
+    cua_json_figure(json, "tried_bytes", figures->tried_bytes);
+    cua_json_figure(json, "total_bytes", figures->total_bytes);
+    cua_json_figure(json, "free_bytes", figures->free_bytes);
+    cua_json_figure(json, "allocated_bytes", figures->allocated_bytes);
+    cua_json_figure(json, "reserved_bytes", figures->reserved_bytes);
+    cua_json_figure(json, "limit_bytes", figures->limit_bytes);
+    cua_json_figure(json, "process_bytes", figures->process_bytes);
     cua_json_string(json, "cause", cause_name(finding));
     cua_json_string(json, "why", cua_text_string(&why));
     cua_json_string(json, "advice", cua_text_string(&advice));
     cua_json_string(json, "source", finding->source);
-    add_number(json, "device", finding->device);
+    cua_json_figure(json, "device", finding->device);
     cua_json_uint(json, "count", finding->count);
     cua_json_uint(json, "last_line", finding->last_line);
     cua_json_array(json, "ranks");

@@ -19,12 +19,7 @@ static void write_stack(cua_json *json, cua_frame_table *frames, const cua_site 
     cua_json_figure(json, "live_bytes", site->live_bytes);
     cua_json_figure(json, "at_peak_bytes", site->at_peak_bytes);
     cua_frame_table_write_stack(frames, json, "frames", &site->stack);
-    if (site->timeline_bytes) {
-        cua_json_array(json, "timeline_bytes");
-        for (size_t i = 0; i < sample_count; i++)
-            cua_json_figure(json, NULL, site->timeline_bytes[i]);
-        cua_json_end_array(json);
-    }
+    cua_site_write_timeline(json, site, sample_count);
     cua_json_end_object(json);
 }
 
