@@ -148,7 +148,8 @@ static void advise_setting(const cua_figures *f, const char *setting, cua_text *
 {
     const char *variable = f->pytorch ? "PYTORCH_CUDA_ALLOC_CONF" : "CUALLOC_CONF";
     if (f->configured)
-        cua_text_printf(advice, "add %s to %s", setting, variable);
+        cua_text_printf(advice, "add %s to %s%s", setting, variable,
+                        f->pytorch ? " (or PYTORCH_ALLOC_CONF, if you use that)" : "");
     else
         cua_text_printf(advice, "set %s=%s", variable, setting);
 }
@@ -266,8 +267,9 @@ static void explain_other_process(const cua_figures *f, cua_text *why, cua_text 
         cua_text_printf(advice, "end %s, or pick another GPU.", f->holder);
     else
         cua_text_puts(advice, "find them with nvidia-smi and end stale ones, or pick another GPU.");
-    if (f->neighbour_count != 1)
-        cua_text_printf(advice, " If they are ranks of this job, make each pick its GPU first%s.",
+    if (f->neighbour_count != 1 || f->ranked)
+        cua_text_printf(advice, " If %s of this job, make each pick its GPU first%s.",
+                        f->neighbour_count == 1 ? "it is a rank" : "they are ranks",
                         f->pytorch ? " (torch.cuda.set_device, map_location)" : "");
     add_packing_gain(f, advice);
 }
@@ -321,9 +323,9 @@ static void advise_full(const cua_figures *f, cua_text *advice)
                                        "or a larger GPU.");
     if (!known(f->reserved_bytes) || !known(f->allocated_bytes))
         return;
-    if (f->roundup_bytes && f->roundup_bytes + idle_bytes(f) >= short_bytes(f)) {
-        cua_text_printf(advice, " Or remove roundup_power2_divisions: rounding takes %s.",
-                        CUA_SIZE(f->roundup_bytes));
+    if (f->rounder && f->rounding_bytes && f->rounding_bytes + idle_bytes(f) >= short_bytes(f)) {
+        cua_text_printf(advice, " Or remove %s: rounding takes %s.", f->rounder,
+                        CUA_SIZE(f->rounding_bytes));
     } else if (!idle_bytes(f)) {
         cua_text_puts(advice, " No setting will help: nothing is idle in the cache.");
     } else if (!short_bytes(f) && !packing_would_cover(f)) {

@@ -47,7 +47,9 @@ typedef struct {
     const char *limit;  /* where the limit was set, such as "max_memory_mb in CUALLOC_CONF" */
     const char *holder; /* who holds most outside the allocator, such as "pid 4121 (python)" */
     uint64_t neighbour_count, neighbour_bytes; /* other processes on the GPU */
-    uint64_t roundup_bytes; /* lost to rounding while roundup_power2_divisions is set */
+    const char *rounder; /* a setting in force that adds rounding, such as "cache:never" */
+    uint64_t rounding_bytes;
+    bool ranked; /* the process is one rank of a job */
 } cua_figures;
 
 cua_cause cua_cause_judge(const cua_figures *figures);

@@ -70,6 +70,14 @@ static const char *name_limit(const cua_snapshot *snapshot)
     return fraction ? "per_process_memory_fraction in CUALLOC_CONF" : NULL;
 }
 
+/* The driver rounds large blocks up to 2 MiB, which the pool does not. */
+static const char *name_rounder(const cua_snapshot_device *device, const char *conf)
+{
+    if (device->allocator == CUA_VIA_MALLOC)
+        return strstr(conf, "cache:never") ? "cache:never" : NULL;
+    return strstr(conf, "roundup_power2_divisions:") ? "roundup_power2_divisions" : NULL;
+}
+
 /* Without NVML's figure for this process, our own records or the neighbours' may still settle on
  * which side most of the outside memory lies. */
 static uint64_t process_bytes(const evidence *e)
@@ -102,7 +110,9 @@ static cua_figures gather_figures(const evidence *e)
         .configured = *conf,
         .capped = e->failure && e->failure->capped,
         .limit = device->cap_bytes == CUA_UNKNOWN ? NULL : name_limit(e->snapshot),
-        .roundup_bytes = strstr(conf, "roundup_power2_divisions:") ? device->rounding_bytes : 0,
+        .rounder = name_rounder(device, conf),
+        .rounding_bytes = device->rounding_bytes,
+        .ranked = e->snapshot->rank != CUA_UNKNOWN,
         .neighbour_count = device->neighbour_count,
         .neighbour_bytes = e->breakdown.bytes[CUA_PART_NEIGHBOURS],
     };

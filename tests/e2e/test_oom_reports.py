@@ -121,6 +121,16 @@ def test_growth_that_may_be_one_deep_pass_is_not_stated_as_a_sure_leak(case, dou
     assert verdict(cli("report", ".").stdout) == verdict(report)
 
 
+def test_the_drivers_rounding_is_blamed_where_the_pool_would_have_fitted(program):
+    report = program("oom_causes", "pinned", env=CARD, conf="cache:never").stderr
+    assert "Or remove cache:never: rounding takes" in verdict(report)
+
+
+def test_a_rank_is_not_just_told_to_end_what_may_be_its_fellow(program):
+    report = program("oom_causes", "modest", env={**CARD, **NEIGHBOUR, "RANK": 0}).stderr
+    assert "If it is a rank of this job" in verdict(report)
+
+
 def test_idle_pages_that_could_not_serve_the_request_count_as_stranded(program, cli):
     paged = "expandable_segments:True"
     program("oom_causes", "checkerboard", env=CARD, conf=paged)
