@@ -107,6 +107,7 @@ def reused_code_that_differs_only_far_in():
         addresses.add(id(copy))
         exec(copy, {"compare": compare})
         del copy
+        gc.collect()  # free-threaded builds free code only here
     assert len(addresses) < 40, "no address was used twice"
 
 
