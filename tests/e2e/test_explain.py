@@ -45,7 +45,9 @@ def explain(cli, tmp_path):
 
 def assert_one(findings, expected, log):
     assert len(findings) == 1, log
-    assert {key: findings[0][key] for key in expected} == pytest.approx(expected, abs=1), log
+    for key, value in expected.items():
+        rounded = key.endswith("_bytes") and value is not None
+        assert findings[0][key] == (pytest.approx(value, abs=1) if rounded else value), log
     assert findings[0]["why"] and findings[0]["advice"]
 
 
@@ -262,12 +264,29 @@ def test_the_table_adds_up_to_the_gpu_and_fits_the_screen(cli):
     assert max(map(len, text.splitlines())) <= 80
 
 
-def test_cuallocs_own_verdict_is_kept_and_joined_with_pytorchs_message(explain):
+def test_the_one_other_process_is_named(explain):
+    log = pytorch(free="0 bytes", live="20.00 GiB").replace("78.90 GiB", "21.00 GiB")
+    (finding,) = explain(log.replace("Including", "Process 4121 has 58.00 GiB memory in use. And"))
+    assert "another process holds 58.00 GiB" in finding["why"]
+    assert "pid 4121" in finding["advice"]
+
+
+@pytest.mark.parametrize(
+    "logged",
+    [
+        lambda line: line,
+        lambda line: f" 3: [rank3]: {line}\r",
+        lambda line: f"2026-01-01T00:00:01.5Z stderr F {line}",
+        lambda line: json.dumps({"log": f"{line}\n", "stream": "stderr"}).replace("\\u0007", "\a"),
+    ],
+)
+def test_cuallocs_own_verdict_is_kept_and_joined_with_pytorchs_message(explain, logged):
     log = (
         "cualloc: CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 80.00 GiB total capacity; "
         "76.00 GiB already allocated; 1.00 GiB free; 76.50 GiB reserved in total by PyTorch)\n\n"
         "Cause (leak): a.py:3 grows\n  at every step.\nTry: free \x07it.\n\nGPU 0  80.00 GiB\n"
     )
+    log = "".join(f"{logged(line)}\n" for line in log.splitlines())
     expected = {"cause": "leak", "why": "a.py:3 grows at every step.", "advice": "free \\x07it."}
     assert_one(explain(log + pytorch()), {**expected, "count": 1}, log)
     assert_one(explain(f"{log}{pytorch()}\n{pytorch()}"), {"count": 2}, log)

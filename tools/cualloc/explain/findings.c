@@ -1,5 +1,7 @@
 #include "cualloc/explain/findings.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/units.h"
@@ -123,13 +125,31 @@ static void add_rank(log_findings *findings, log_finding *finding, uint32_t rank
 static const char *keep(log_findings *findings, log_span span)
 {
     char *kept = cua_arena_alloc(&findings->arena, span.length + 1, 1), *end = kept;
-    for (size_t i = 0; kept && i < span.length; i++) {
-        if (!strchr(" \n", span.start[i]))
-            *end++ = span.start[i];
-        else if (i + 1 < span.length && !strchr(" \n", span.start[i + 1]))
+    bool gap = false, in_margin = false;
+    for (const char *at = span.start; kept && at < span.start + span.length; at++) {
+        in_margin = *at == '\n' || (in_margin && strchr(LOG_MARGIN, *at));
+        bool blank = in_margin || *at == ' ';
+        if (!blank && gap)
             *end++ = ' ';
+        if (!blank)
+            *end++ = *at;
+        gap = blank;
     }
     return kept ? kept : "";
+}
+
+/* Beside this process's own figure, a lone numbered process is the one that is in the way. */
+static void name_neighbour(log_findings *findings, log_finding *finding, const log_facts *facts)
+{
+    if (finding->cause != CUA_CAUSE_OTHER_PROCESS || facts->numbered_processes != 1 ||
+        facts->bytes[LOG_THIS_PROCESS] == CUA_UNKNOWN)
+        return;
+    char holder[32];
+    snprintf(holder, sizeof holder, "pid %" PRIu64, facts->pid);
+    finding->figures.holder = cua_arena_string(&findings->arena, holder);
+    finding->figures.neighbour_count = 1;
+    finding->figures.neighbour_bytes = facts->bytes[LOG_NUMBERED_PROCESS];
+    finding->figures.ranked = true; /* a log may not say */
 }
 
 /* PyTorch's own message after cualloc's report is the same failure, with finer figures. */
@@ -168,6 +188,8 @@ void log_findings_add(log_findings *findings, const log_format *format, const lo
     }
     if (!finding && !(finding = append(findings, &new)))
         return;
+    if (!finding->count)
+        name_neighbour(findings, finding, facts);
     count_sighting(finding, &new, has_verdict);
     finding->last_line = line;
     if (rank != CUA_UNKNOWN && findings->rank_count < LOG_MAX_RANKS)

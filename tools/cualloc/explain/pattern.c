@@ -1,6 +1,7 @@
 #include "cualloc/explain/pattern.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/units.h"
@@ -158,12 +159,17 @@ static const char *read_shape(const char *text, log_facts *facts)
     return NULL;
 }
 
+static bool starts_blank_line(const char *text)
+{
+    return *text == '\n' && text[1 + strspn(text + 1, LOG_MARGIN)] == '\n';
+}
+
 /* Takes the text up to `stop` or a blank line. */
 static const char *read_span(const char *text, const char *stop, log_span *span)
 {
     text = skip_filler(text);
     const char *end = text;
-    while (*end && strncmp(end, "\n\n", 2) != 0 && strncmp(end, stop, strlen(stop)) != 0)
+    while (*end && !starts_blank_line(end) && strncmp(end, stop, strlen(stop)) != 0)
         end++;
     *span = (log_span){text, (size_t)(end - text)};
     return end;
@@ -179,6 +185,15 @@ static const char *read_device(const char *text, log_facts *facts)
         return NULL;
     if (facts->device == CUA_UNKNOWN)
         facts->device = index;
+    return text;
+}
+
+static const char *read_pid(const char *text, log_facts *facts)
+{
+    char digits[MAX_DIGITS + 1];
+    text = read_digits(text, true, digits);
+    if (!facts->numbered_processes)
+        facts->pid = strtoull(digits, NULL, 10);
     return text;
 }
 
@@ -198,7 +213,6 @@ static const char *read_size_slot(char letter, const char *text, log_facts *fact
 
 static const char *read_slot(char letter, const char *text, log_facts *facts)
 {
-    char digits[MAX_DIGITS + 1];
     switch (letter) {
     case 'b':
         facts->benign = true;
@@ -212,7 +226,7 @@ static const char *read_slot(char letter, const char *text, log_facts *facts)
     case 'g':
         return read_device(text, facts);
     case 'n':
-        return read_digits(text, true, digits);
+        return read_pid(text, facts);
     case 's':
         return read_shape(text, facts);
     case 'w':

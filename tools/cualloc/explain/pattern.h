@@ -6,9 +6,9 @@
  *   %T tried   %C total   %F free   %A allocated   %R reserved   %I idle   %L limit
  *   %P this process's use   %O the use of a process that is named by its number
  *       A size with its unit. In lower case, the unit may be missing, for bytes.
- *   %g a GPU's index   %n any number   %s a tensor's shape and type, which give the size tried
- *   %w %y %z  the cause, the reason and the advice in a report by cualloc
- *   %b %e %u  match nothing, and mark the message as benign, enormous, or from cualloc's pool */
+ *   %g a GPU's index   %n a process's number   %s a tensor's shape and type, which give the size
+ * tried %w %y %z  the cause, the reason and the advice in a report by cualloc %b %e %u  match
+ * nothing, and mark the message as benign, enormous, or from cualloc's pool */
 #pragma once
 
 #include <limits.h>
@@ -16,6 +16,9 @@
 #include <stdint.h>
 
 #include "base/macros.h"
+
+/* What a logger's prefix may leave at the start of a line. */
+#define LOG_MARGIN " \t\""
 
 #define LOG_SIZE_SLOTS "tcfarilpo"
 
@@ -40,6 +43,7 @@ typedef struct {
 /* Numbers are CUA_UNKNOWN until they are read, and the first reading stands. */
 typedef struct {
     uint64_t bytes[LOG_SIZE_COUNT], device;
+    uint64_t pid; /* of the first process that is named by its number */
     unsigned numbered_processes;
     bool benign, enormous, own_pool;
     log_span cause, why, advice;
