@@ -32,7 +32,12 @@ static struct {
 /* Only the workload's thread is counted, so that each N means the same call in every run. */
 static _Thread_local bool armed;
 
-UNSANITIZED static bool fault_is_due(void)
+UNSANITIZED static bool is_armed(void)
+{
+    return armed;
+}
+
+static bool fault_is_due(void)
 {
     return armed && (++fault.seen == fault.nth || (fault.persistent && fault.seen > fault.nth));
 }
@@ -247,7 +252,7 @@ static _Noreturn void run_workload(void)
         streams[device] = new_stream();
     }
     if (fault.host)
-        fail_host_allocations_when(fault_is_due);
+        fail_host_allocations_when(is_armed, fault_is_due);
     CUALLOC_SIM(intercept)(fail_driver_call, NULL);
 
     reuse_and_run_short();

@@ -1,7 +1,7 @@
 #include "support/host_fault.h"
 
+#include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,32 +16,33 @@ void *REAL(malloc)(size_t bytes);
 void *REAL(calloc)(size_t count, size_t bytes);
 void *REAL(realloc)(void *memory, size_t bytes);
 
-static bool (*asked)(void);
-static uintptr_t simulator_start, simulator_end;
+static bool (*is_armed)(void), (*asked)(void);
 
-static int find_simulator(struct dl_phdr_info *info, size_t size, void *user)
+/* The simulator stands for the driver. The loader ends the process if it cannot allocate a
+ * library's thread-local data, and libdw does so for any allocation: nothing in cualloc can prevent
+ * that. */
+static const char *const spared[] = {"libcuda.so", "ld-linux", "libdw"};
+
+static bool is_spared(const void *caller)
 {
-    (void)size, (void)user;
-    if (!strstr(info->dlpi_name, "/libcuda.so"))
-        return 0;
-    simulator_start = info->dlpi_addr;
-    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
-         part++)
-        if (part->p_type == PT_LOAD)
-            simulator_end = info->dlpi_addr + part->p_vaddr + part->p_memsz;
-    return 1;
+    Dl_info info;
+    if (!dladdr(caller, &info))
+        return false;
+    for (size_t i = 0; i < CUA_COUNT(spared); i++)
+        if (strncmp(basename(info.dli_fname), spared[i], strlen(spared[i])) == 0)
+            return true;
+    return false;
 }
 
-void fail_host_allocations_when(bool (*should_fail)(void))
+void fail_host_allocations_when(bool (*armed)(void), bool (*should_fail)(void))
 {
-    dl_iterate_phdr(find_simulator, NULL);
+    is_armed = armed;
     asked = should_fail;
 }
 
 UNSANITIZED static bool fails(void *caller)
 {
-    uintptr_t address = (uintptr_t)caller;
-    if (!asked || (address >= simulator_start && address < simulator_end) || !asked())
+    if (!asked || !is_armed() || is_spared(caller) || !asked())
         return false;
     errno = ENOMEM;
     return true;
