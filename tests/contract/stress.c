@@ -113,6 +113,20 @@ static void do_something_rare(worker *self, const block *held)
     }
 }
 
+/* Whether the device fills by itself depends on scheduling, so each thread also makes sure of it.
+ */
+static void ask_for_the_whole_device(worker *self)
+{
+    size_t total_bytes = 0;
+    CUdeviceptr all = 0, obstacle = 0;
+    OK(cuDeviceTotalMem(&total_bytes, self->device));
+    self->refusals++;
+    if (cuMemAlloc(&obstacle, 1) != CUDA_SUCCESS)
+        return;
+    RETURNS(cuMemAlloc(&all, total_bytes), CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuMemFree(obstacle));
+}
+
 static void *work(void *argument)
 {
     worker *self = argument;
@@ -132,6 +146,7 @@ static void *work(void *argument)
             *slot = allocate(self);
         }
     }
+    ask_for_the_whole_device(self);
     for (size_t i = 0; i < OWN_SLOTS; i++)
         if (self->slots[i])
             check_and_free(self, self->slots[i]);
