@@ -55,7 +55,7 @@ def environment(*, sim=False, preload=False, conf=None, env=None):
     result["ASAN_OPTIONS"] = "verify_asan_link_order=0:allocator_may_return_null=1"
     # LeakSanitizer misreads the thread-local storage of a library opened later, and crashes.
     result["ASAN_OPTIONS"] += ":intercept_tls_get_addr=0"
-    result["TSAN_OPTIONS"] = "die_after_fork=0:allocator_may_return_null=1"
+    result["TSAN_OPTIONS"] = "die_after_fork=0:allocator_may_return_null=1:atexit_sleep_ms=0"
     if sim:
         result["LD_LIBRARY_PATH"] = str(SIM)
     if preload:
