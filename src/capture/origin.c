@@ -119,7 +119,7 @@ bool cua_origin_name_backward(const char *function, cua_text *label)
     if (!skip(&node, "torch::autograd::"))
         return false;
     if (skip(&node, "Engine::")) {
-        cua_text_puts(label, "backward pass");
+        cua_text_puts(label, CUA_BACKWARD_PASS);
         return true;
     }
     bool custom = skip(&node, "CppNode<");

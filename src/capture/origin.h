@@ -14,6 +14,9 @@ bool cua_origin_module_is_library(const char *path);
 bool cua_origin_frame_is_hidden(const cua_frame *frame);
 bool cua_origin_frame_is_library(const cua_frame *frame);
 
+/* The label where the operation is not known. */
+#define CUA_BACKWARD_PASS "backward pass"
+
 /* If PyTorch's backward pass runs through this function, adds a label such as "backward of
  * MulBackward0" and returns true. The innermost such frame gives the best one. */
 bool cua_origin_name_backward(const char *function, cua_text *label);

@@ -85,6 +85,21 @@ static cua_stack_id capture_frameless(unsigned depth, const void **words)
     return intern(shape, words, &(bool){false});
 }
 
+static bool on_backward_thread(void)
+{
+    static const char start[] = "thread pt_autograd";
+    const cua_frame *label = thread_label();
+    return label && !strncmp(label->function, start, strlen(start));
+}
+
+static bool has_user_place(const void *const *places, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (!((const cua_frame *)places[i])->library)
+            return true;
+    return false;
+}
+
 __attribute__((noinline)) static cua_stack_id capture_under_python(unsigned depth, bool with_native)
 {
     const void *words[MAX_NATIVE_FRAMES + MAX_DEPTH + 2], **places = words + MAX_NATIVE_FRAMES;
@@ -95,6 +110,9 @@ __attribute__((noinline)) static cua_stack_id capture_under_python(unsigned dept
     receiver = notes.receiver || by_user ? notes.receiver : UINT64_MAX;
     if (!shape.place_count)
         return capture_frameless(depth, words);
+    bool in_backward = on_backward_thread();
+    if (in_backward && !has_user_place(places, shape.place_count))
+        shape.backward_caller = (uint16_t)backward_caller;
     if (with_native) {
         unsigned count = unwind(words, depth);
         while (shape.native_count < count && !cua_python_is_interpreter(words[shape.native_count]))
@@ -102,7 +120,8 @@ __attribute__((noinline)) static cua_stack_id capture_under_python(unsigned dept
         memmove(places - shape.native_count, words, shape.native_count * sizeof *words);
     }
     cua_stack_id stack = intern(shape, places - shape.native_count, &(bool){false});
-    note_python_stack(stack, notes.starts_backward);
+    if (!in_backward) /* a pass that checkpointing begins there belongs to the outer one */
+        note_python_stack(stack, notes.starts_backward);
     return stack;
 }
 

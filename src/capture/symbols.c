@@ -152,6 +152,8 @@ static void add_recorded(builder *out, const cua_stack_record *record)
     /* A thread's name is only for want of anything better. */
     for (unsigned i = 0; (has_python || !found_user) && i < record->shape.place_count; i++)
         add(out, cua_record_place(record, i));
+    if (has_python && record->shape.backward_caller)
+        add_backward(out, CUA_BACKWARD_PASS, cua_table_get(record->shape.backward_caller));
 }
 
 cua_stack cua_symbols_resolve(cua_symbols *symbols, cua_stack_id stack, cua_arena *arena)
