@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from harness import DATA, SHARED
+from harness import CLI, DATA, SHARED
 
 MIB, GIB = 1 << 20, 1 << 30
 CLEAN = "a 1 4096\na 2 31457280\nf 1\ns\na 0 3145728\nf 2\n"
@@ -138,6 +138,33 @@ def test_only_a_refusal_that_ended_the_job_counts(result):
     assert result("a 1 100\no 500\no 50\nf 1\n", "replay")["peak_live_bytes"] == 600
     survived = result("a 1 100\no 500\na 2 50\n", "replay")
     assert survived["peak_live_bytes"] == 150 and survived["lower_bound"]
+
+
+@pytest.mark.parametrize("command", ["replay", "tune"])
+@pytest.mark.parametrize(
+    ("head", "complaint"),
+    [
+        (b"\x1f\x8b\x08\0\1", "neither a trace"),
+        (b"", "no allocation"),
+        (b'{"key": ' * 20_000, "it is JSON"),
+        (b"epoch 1 loss 0.5\n" * 20_000, 'line 1: "epoch" is not an event'),
+    ],
+    ids=["gzip", "zeros", "json", "log"],
+)
+def test_a_large_foreign_file_is_refused_by_its_start(run, tmp_path, command, head, complaint):
+    with (tmp_path / "large").open("wb") as file:
+        file.write(head)
+        file.truncate(64 * MIB)
+    script = '{ "$0" "$1" -; wc -c; } <large'
+    done = run("sh", "-c", script, CLI, command)
+    assert complaint in done.stderr
+    assert int(done.stdout) > 63 * MIB  # left unread
+
+
+@pytest.mark.parametrize("shift", range(0, 12, 2))
+def test_a_long_trace_is_read_wherever_its_start_is_cut(result, shift):
+    trace = "\n" * shift + "A,1,512\r\nF,1\r\n" * 10_000
+    assert result(trace, "replay")["allocations"] == 10_000
 
 
 def test_tune_agrees_with_replay(result):

@@ -62,14 +62,18 @@ bool cli_parse_number(const char *option, const char *text, uint64_t least, uint
     return false;
 }
 
-static cua_status read_stream(FILE *file, const char *name, uint64_t limit_bytes, cua_text *out,
-                              cua_error *error)
+static cua_status read_stream(FILE *file, const char *name, uint64_t limit_bytes, cli_vetter *vet,
+                              cua_text *out, cua_error *error)
 {
     struct stat info;
     bool too_large = fstat(fileno(file), &info) == 0 && (uint64_t)info.st_size > limit_bytes;
     char chunk[64 * CUA_KIB];
     for (uint64_t total = 0; !too_large && !out->failed && !feof(file) && !ferror(file);) {
         size_t got = fread(chunk, 1, sizeof chunk, file);
+        cua_error cause;
+        cua_status status = vet && !total && got == sizeof chunk ? vet(chunk, got, &cause) : CUA_OK;
+        if (status != CUA_OK)
+            return cua_fail(error, status, "%s: %s", name, cause.text);
         cua_text_add(out, chunk, got);
         total += got;
         too_large = total > limit_bytes;
@@ -86,12 +90,18 @@ static cua_status read_stream(FILE *file, const char *name, uint64_t limit_bytes
 
 cua_status cli_read_file(const char *path, uint64_t limit_bytes, cua_text *out, cua_error *error)
 {
+    return cli_read_vetted_file(path, limit_bytes, NULL, out, error);
+}
+
+cua_status cli_read_vetted_file(const char *path, uint64_t limit_bytes, cli_vetter *vet,
+                                cua_text *out, cua_error *error)
+{
     if (!strcmp(path, "-"))
-        return read_stream(stdin, "standard input", limit_bytes, out, error);
+        return read_stream(stdin, "standard input", limit_bytes, vet, out, error);
     FILE *file = fopen(path, "rbe");
     if (!file)
         return cua_fail(error, CUA_IO_ERROR, "cannot read %s: %s", path, strerror(errno));
-    cua_status status = read_stream(file, path, limit_bytes, out, error);
+    cua_status status = read_stream(file, path, limit_bytes, vet, out, error);
     fclose(file);
     return status;
 }

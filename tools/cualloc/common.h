@@ -28,6 +28,11 @@ bool cli_parse_number(const char *option, const char *text, uint64_t least, uint
  * `limit_bytes` is refused. The error names the path. */
 cua_status cli_read_file(const char *path, uint64_t limit_bytes, cua_text *out, cua_error *error);
 
+/* The same, but a long file is read on only if `vet` accepts its first bytes. */
+typedef cua_status cli_vetter(const char *head, size_t bytes, cua_error *error);
+cua_status cli_read_vetted_file(const char *path, uint64_t limit_bytes, cli_vetter *vet,
+                                cua_text *out, cua_error *error);
+
 /* The width to lay text out in: the terminal's, within readable limits. */
 size_t cli_columns(void);
 

@@ -53,11 +53,37 @@ cua_status cli_recording_parse(const char *data, size_t bytes, cli_recording *re
                                             : cli_builder_add_text(&builder, data, bytes));
 }
 
+/* The length without a last line that may go on. */
+static size_t whole_lines(const char *text, size_t bytes)
+{
+    size_t length = bytes;
+    while (length && text[length - 1] != '\n' && text[length - 1] != '\r')
+        length--;
+    return length ? length : bytes;
+}
+
+static cua_status vet_head(const char *head, size_t bytes, cua_error *error)
+{
+    if (cli_pickle_sniff(head, bytes))
+        return CUA_OK;
+    cli_recording recording = {0};
+    cua_status status;
+    if (is_json(head, bytes) || memchr(head, 0, bytes)) { /* no more of a trace can follow */
+        status = cli_recording_parse(head, bytes, &recording, error);
+    } else {
+        cli_builder builder = {.recording = &recording, .error = error};
+        status = cli_builder_add_text(&builder, head, whole_lines(head, bytes));
+        cua_map_destroy(&builder.live);
+    }
+    cli_recording_destroy(&recording);
+    return status;
+}
+
 cua_status cli_recording_read(const char *path, cli_recording *recording, cua_error *error)
 {
     *recording = (cli_recording){0};
     cua_text file = {0};
-    cua_status status = cli_read_file(path, LIMIT_BYTES, &file, error);
+    cua_status status = cli_read_vetted_file(path, LIMIT_BYTES, vet_head, &file, error);
     if (status == CUA_OK) {
         cua_error cause;
         status = cli_recording_parse(cua_text_string(&file), file.length, recording, &cause);
