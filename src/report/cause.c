@@ -274,6 +274,21 @@ static void explain_other_process(const cua_figures *f, cua_text *why, cua_text 
     add_packing_gain(f, advice);
 }
 
+static void advise_async_pool(cua_text *advice)
+{
+    cua_text_puts(advice, "release what cudaFreeAsync may have left idle in the driver's pool: "
+                          "synchronise and call cudaMemPoolTrimTo, or lower the pool's release "
+                          "threshold. With cupti:True in CUALLOC_CONF, reports show that memory as "
+                          "async_pool.");
+}
+
+static bool may_have_preallocated(const cua_figures *f)
+{
+    if (!f->holder)
+        return !f->calls_seen;
+    return strstr(f->holder, "tensorflow") || strstr(f->holder, "xla");
+}
+
 static void explain_same_process(const cua_figures *f, cua_text *why, cua_text *advice)
 {
     cua_text_printf(why, "this process holds %s of the GPU outside the allocator",
@@ -282,13 +297,18 @@ static void explain_same_process(const cua_figures *f, cua_text *why, cua_text *
         cua_text_printf(why, ", the largest part through %s", f->holder);
     cua_text_puts(why, ".");
     cua_cause_add_shortfall(f, why);
-    if (f->holder && !strstr(f->holder, "tensorflow") && !strstr(f->holder, "xla"))
-        cua_text_printf(advice, "make %s take less, or release what it holds before the request.",
-                        f->holder);
-    else
+    if (may_have_preallocated(f))
         cua_text_puts(advice, "limit the library that takes it. TensorFlow and JAX take most of a "
                               "GPU at start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or "
                               "XLA_PYTHON_CLIENT_PREALLOCATE=false.");
+    else if (f->async_pool)
+        advise_async_pool(advice);
+    else if (f->holder)
+        cua_text_printf(advice, "make %s take less, or release what it holds before the request.",
+                        f->holder);
+    else
+        cua_text_puts(advice, "find out which contexts, modules and libraries hold it: run again "
+                              "with cupti:True in CUALLOC_CONF.");
     add_packing_gain(f, advice);
 }
 
@@ -299,8 +319,13 @@ static void explain_outside(const cua_figures *f, cua_text *why, cua_text *advic
                     "another library in this one.",
                     CUA_SIZE(outside_bytes(f)));
     cua_cause_add_shortfall(f, why);
-    cua_text_puts(advice, "look in nvidia-smi for stale workers and for ranks on the wrong GPU, "
-                          "and check whether TensorFlow or JAX is loaded too.");
+    cua_text_puts(advice, "look in nvidia-smi for stale workers and for ranks on the wrong GPU");
+    cua_text_puts(advice,
+                  f->calls_seen ? "." : ", and check whether TensorFlow or JAX is loaded too.");
+    if (f->async_pool) {
+        cua_text_puts(advice, " Or ");
+        advise_async_pool(advice);
+    }
     add_packing_gain(f, advice);
 }
 
@@ -321,7 +346,7 @@ static void advise_full(const cua_figures *f, cua_text *advice)
                                        "larger GPU."
                                      : "a smaller batch, mixed precision, activation checkpointing "
                                        "or a larger GPU.");
-    if (!known(f->reserved_bytes) || !known(f->allocated_bytes))
+    if (!known(f->reserved_bytes) || !known(f->allocated_bytes) || f->opaque_bytes)
         return;
     if (f->rounder && f->rounding_bytes && f->rounding_bytes + idle_bytes(f) >= short_bytes(f)) {
         cua_text_printf(advice, " Or remove %s: rounding takes %s.", f->rounder,

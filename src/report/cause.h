@@ -49,7 +49,10 @@ typedef struct {
     uint64_t neighbour_count, neighbour_bytes; /* other processes on the GPU */
     const char *rounder; /* a setting in force that adds rounding, such as "cache:never" */
     uint64_t rounding_bytes;
-    bool ranked; /* the process is one rank of a job */
+    bool ranked;           /* the process is one rank of a job */
+    bool calls_seen;       /* CUDA calls were watched, so no library holds memory unnoticed */
+    bool async_pool;       /* what is held outside may be idle in a pool of cudaMallocAsync */
+    uint64_t opaque_bytes; /* segments of a PyTorch cache whose tensors were not seen */
 } cua_figures;
 
 cua_cause cua_cause_judge(const cua_figures *figures);

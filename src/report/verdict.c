@@ -89,6 +89,50 @@ static uint64_t process_bytes(const evidence *e)
     return settled ? parts[CUA_PART_LIVE] + parts[CUA_PART_IDLE] + own : CUA_UNKNOWN;
 }
 
+static bool is_from_pytorch_cache(const cua_stack *stack)
+{
+    for (size_t i = 0; i < stack->frame_count; i++) {
+        if (strstr(cua_path_tail(stack->frames[i].module), "libc10_cuda"))
+            return true;
+    }
+    return false;
+}
+
+/* Where PyTorch's tensors are not followed, each of its segments looks like one live block. */
+static uint64_t opaque_bytes(const cua_snapshot_device *device)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; device->allocator != CUA_VIA_PYTORCH && i < device->site_count; i++) {
+        const cua_site *site = &device->sites[i];
+        if (site->via != CUA_VIA_ASYNC && is_from_pytorch_cache(&site->stack))
+            bytes += site->live_bytes;
+    }
+    return bytes;
+}
+
+/* The share that is the largest part of what this process holds outside the allocator, or NULL. */
+static const cua_share *leading_share(const evidence *e)
+{
+    const cua_share *share = cua_largest_share(e->device);
+    bool measured = e->device->process_bytes != CUA_UNKNOWN;
+    uint64_t rest_bytes = e->breakdown.bytes[CUA_PART_CONTEXT] +
+                          (measured ? 0 : e->breakdown.bytes[CUA_PART_UNATTRIBUTED]);
+    return share && share->bytes >= rest_bytes ? share : NULL;
+}
+
+/* Only CUPTI tells what is idle in the driver's pools. Without it, that passes for context. */
+static bool suspects_async_pool(const evidence *e)
+{
+    const cua_share *share = leading_share(e);
+    if (share)
+        return share->via == CUA_VIA_ASYNC_POOL;
+    for (size_t i = 0; i < e->device->site_count; i++) {
+        if (e->device->sites[i].via == CUA_VIA_ASYNC && e->device->sites[i].free_count)
+            return true;
+    }
+    return false;
+}
+
 static cua_figures gather_figures(const evidence *e)
 {
     const cua_snapshot_device *device = e->device;
@@ -115,6 +159,9 @@ static cua_figures gather_figures(const evidence *e)
         .ranked = e->snapshot->rank != CUA_UNKNOWN,
         .neighbour_count = device->neighbour_count,
         .neighbour_bytes = e->breakdown.bytes[CUA_PART_NEIGHBOURS],
+        .calls_seen = strcmp(e->snapshot->reason, "pytorch") != 0,
+        .async_pool = suspects_async_pool(e),
+        .opaque_bytes = opaque_bytes(device),
     };
 }
 
@@ -147,10 +194,20 @@ static bool is_starved(const evidence *e)
            releasable_bytes(e) >= e->short_bytes;
 }
 
+static uint64_t held_bytes(const evidence *e)
+{
+    return e->breakdown.bytes[CUA_PART_LIVE] + e->breakdown.bytes[CUA_PART_OTHER_CALLS];
+}
+
 static bool is_leaking(const evidence *e)
 {
-    uint64_t held = e->breakdown.bytes[CUA_PART_LIVE] + e->breakdown.bytes[CUA_PART_OTHER_CALLS];
-    return e->leaked_bytes && e->leaked_bytes >= held / LEAK_SHARE;
+    return e->leaked_bytes && e->leaked_bytes >= held_bytes(e) / LEAK_SHARE;
+}
+
+/* Whether the cause may well lie within a cache that was not seen into. */
+static bool is_opaque(const evidence *e)
+{
+    return e->figures.opaque_bytes >= cua_max(e->short_bytes, held_bytes(e) / 2);
 }
 
 /* The stack that failed may be new though its line is not: an unusual shape can choose another
@@ -203,6 +260,8 @@ static cua_cause sharpen(const evidence *e, cua_cause cause)
     bool inside = cause == CUA_CAUSE_FULL || cause == CUA_CAUSE_FRAGMENTATION;
     if (!inside && cause != CUA_CAUSE_SAME_PROCESS)
         return cause;
+    if (is_opaque(e))
+        return CUA_CAUSE_UNKNOWN;
     if (inside && is_starved(e))
         return CUA_CAUSE_STARVATION;
     if (inside && is_pending(e))
@@ -358,10 +417,24 @@ static void explain_starvation(const evidence *e, cua_verdict *verdict)
                         "stream capture.");
 }
 
+static void explain_opaque(const evidence *e, cua_verdict *verdict)
+{
+    cua_text_printf(&verdict->why,
+                    "PyTorch holds %s, but only its segments were seen, not the tensors in them. "
+                    "They count as live though part may be idle, so the job may be fragmented or "
+                    "may not fit.",
+                    CUA_SIZE(e->figures.opaque_bytes));
+    cua_cause_add_shortfall(&e->figures, &verdict->why);
+    if (e->failure->may_recover)
+        cua_text_puts(&verdict->advice,
+                      "run the job again without --observe, to see inside PyTorch's cache. Or ");
+    cua_text_puts(&verdict->advice, "give PyTorch's own error message to `cualloc explain`.");
+}
+
 static void explain_by_figures(const evidence *e, cua_verdict *verdict)
 {
     const cua_neighbour *neighbour = cua_largest_neighbour(e->device);
-    const cua_share *share = cua_largest_share(e->device);
+    const cua_share *share = leading_share(e);
     cua_text holder = {0};
     if (verdict->cause == CUA_CAUSE_OTHER_PROCESS && neighbour) {
         cua_text_printf(&holder, "pid %" PRIu64 "%s", neighbour->pid, *neighbour->name ? " (" : "");
@@ -423,6 +496,8 @@ static void explain(const evidence *e, cua_verdict *verdict)
     if (with_history[verdict->cause]) {
         with_history[verdict->cause](e, verdict);
         cua_cause_add_shortfall(&e->figures, &verdict->why);
+    } else if (verdict->cause == CUA_CAUSE_UNKNOWN && is_opaque(e)) {
+        explain_opaque(e, verdict);
     } else if (e->failure) {
         explain_by_figures(e, verdict);
     } else {

@@ -176,3 +176,17 @@ def test_starvation_is_told_apart_under_pytorch(torch_python, cli):
     assert verdict(report).startswith("Cause (starvation): cuMemAlloc failed outside PyTorch's")
     assert "torch.cuda.empty_cache()" in verdict(report)
     assert verdict(report) in MANUAL
+
+
+@pytest.mark.parametrize("env", [{}, {"CUALLOC_SIM_NVML": "off"}, {"CUALLOC_CONF": "cupti:True"}])
+def test_an_idle_async_pool_gets_advice_of_its_own(program, env):
+    said = verdict(program("oom_causes", "idle_pool", env={**CARD, **env}).stderr)
+    assert "cudaMemPoolTrimTo" in said
+    assert "TensorFlow" not in said
+
+
+def test_a_large_context_is_not_blamed_on_tensorflow(program):
+    env = {**CARD, "CUALLOC_SIM_CONTEXT": "4G"}
+    said = verdict(program("oom_causes", "modest", env=env).stderr)
+    assert "(same_process)" in said and "cupti:True" in said
+    assert "TensorFlow" not in said and "cudaMemPoolTrimTo" not in said

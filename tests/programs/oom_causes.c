@@ -182,6 +182,19 @@ static void offcuts(void)
     CHECK(cudaFree(forward(1500 * MIB)));
 }
 
+static void idle_pool(void)
+{
+    cudaMemPool_t pool;
+    unsigned long long keep_all = -1;
+    void *workspace;
+    CHECK(cudaDeviceGetDefaultMemPool(&pool, 0));
+    CHECK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all));
+    CHECK(cudaMallocAsync(&workspace, 4096 * MIB, 0));
+    CHECK(cudaFreeAsync(workspace, 0));
+    CHECK(cudaMallocAsync(&workspace, 64 * MIB, 0));
+    modest();
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -201,6 +214,7 @@ int main(int argc, char **argv)
         {"checkerboard", checkerboard},
         {"whole_pages", whole_pages},
         {"offcuts", offcuts},
+        {"idle_pool", idle_pool},
     };
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (!strcmp(argv[1], cases[i].name))

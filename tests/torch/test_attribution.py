@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from harness import SANITIZER_RUNTIME
 
 MIB = 1 << 20
@@ -27,6 +29,14 @@ def test_gradients_are_named_by_their_operation_and_never_by_an_earlier_pass(job
     assert f"{ended.line('custom')} backward" in found[12]
 
 
+def test_what_checkpointing_recomputes_is_named_by_the_users_backward_call(job):
+    ended = job("checkpoint")
+    found = holders(ended.load("out/*exit.json"))
+    for mib in (4, 16):
+        assert f"{ended.line('pass')} backward pass" in found[mib]
+        assert all(name.startswith("checkpoint.py:") for name in found[mib])
+
+
 def test_observing_names_the_python_line_of_a_segment(cli, torch_python, tmp_path):
     (tmp_path / "job.py").write_text(
         "import torch\n"
@@ -40,3 +50,21 @@ def test_observing_names_the_python_line_of_a_segment(cli, torch_python, tmp_pat
     assert "the program recovered" in stderr
     (dump,) = tmp_path.glob("out/*exit.json")
     assert json.loads(dump.read_text())["failure"]["recoveries"] == 1
+
+
+@pytest.mark.parametrize("expandable", [False, True])
+def test_observing_gives_no_verdict_on_a_cache_that_it_cannot_see_into(
+    cli, torch_python, expandable
+):
+    script = (
+        "import torch\n"
+        "take = lambda mib: torch.empty(mib << 20, dtype=torch.uint8, device='cuda')\n"
+        "take(3000)\n"
+        f"kept = take({3000 if expandable else 2})\n"
+        "take(3100)\n"
+    )
+    command = ["run", "--sim=4G", "--observe", "--", torch_python, "-c", script]
+    env = {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{expandable}"}
+    said = " ".join(cli(*command, env=env, preload=SANITIZER_RUNTIME, status=1).stderr.split())
+    assert "Cause (unknown): PyTorch holds" in said and "again without --observe" in said
+    assert "No setting will help" not in said
