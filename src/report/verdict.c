@@ -98,11 +98,13 @@ static bool is_from_pytorch_cache(const cua_stack *stack)
     return false;
 }
 
-/* Where PyTorch's tensors are not followed, each of its segments looks like one live block. */
-static uint64_t opaque_bytes(const cua_snapshot_device *device)
+/* To an observer, each of PyTorch's segments looks like one live block. */
+static uint64_t opaque_bytes(const evidence *e)
 {
+    const cua_snapshot_device *device = e->device;
+    bool observed = e->failure && e->failure->may_recover && device->allocator != CUA_VIA_PYTORCH;
     uint64_t bytes = 0;
-    for (size_t i = 0; device->allocator != CUA_VIA_PYTORCH && i < device->site_count; i++) {
+    for (size_t i = 0; observed && i < device->site_count; i++) {
         const cua_site *site = &device->sites[i];
         if (site->via != CUA_VIA_ASYNC && is_from_pytorch_cache(&site->stack))
             bytes += site->live_bytes;
@@ -161,7 +163,7 @@ static cua_figures gather_figures(const evidence *e)
         .neighbour_bytes = e->breakdown.bytes[CUA_PART_NEIGHBOURS],
         .calls_seen = strcmp(e->snapshot->reason, "pytorch") != 0,
         .async_pool = suspects_async_pool(e),
-        .opaque_bytes = opaque_bytes(device),
+        .opaque_bytes = opaque_bytes(e),
     };
 }
 
@@ -425,10 +427,9 @@ static void explain_opaque(const evidence *e, cua_verdict *verdict)
                     "may not fit.",
                     CUA_SIZE(e->figures.opaque_bytes));
     cua_cause_add_shortfall(&e->figures, &verdict->why);
-    if (e->failure->may_recover)
-        cua_text_puts(&verdict->advice,
-                      "run the job again without --observe, to see inside PyTorch's cache. Or ");
-    cua_text_puts(&verdict->advice, "give PyTorch's own error message to `cualloc explain`.");
+    cua_text_puts(&verdict->advice,
+                  "run the job again without --observe, to see inside PyTorch's cache. Or give "
+                  "PyTorch's own error message to `cualloc explain`.");
 }
 
 static void explain_by_figures(const evidence *e, cua_verdict *verdict)
