@@ -16,7 +16,7 @@ def frames(line):
     return [
         {"filename": "??", "line": 0, "name": "torch::unwind::unwind()"},
         {"filename": "/env/site-packages/torch/nn/linear.py", "line": 9, "name": "forward"},
-        {"filename": "/work/train.py", "line": line, "name": "step"},
+        {"filename": "/proj/train.py", "line": line, "name": "step"},
     ]
 
 

@@ -14,7 +14,7 @@ from harness import CLI, DATA, SHARED
 from made_dumps import GIB, MIB, SCHEMA, Dump
 
 SAMPLE = DATA / "dumps/version-1.json"
-LINE = "/work/train.py:7:step"
+LINE = "/proj/train.py:7:step"
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def card(free=0, **members):
 
 def holey(dump, live_mib, **members):
     """Adds 9 GiB of segments that each have one live block."""
-    site = dump.site("/work/metrics.py:31:update")
+    site = dump.site("/proj/metrics.py:31:update")
     for _ in range(9):
         dump.segment(GIB, (0, live_mib * MIB, site), **members)
     return dump
@@ -47,7 +47,7 @@ def chequered(dump):
 
 
 def growing(dump, mib_per_step, held, *inner):
-    frames = [*inner, "/usr/torch/module.py:1:call", "/work/eval.py:5:keep", "/work/eval.py:9:main"]
+    frames = [*inner, "/usr/torch/module.py:1:call", "/proj/eval.py:5:keep", "/proj/eval.py:9:main"]
     return dump.hold(held, *frames, rising_steps=50, growth_bytes_per_step=mib_per_step * MIB)
 
 
@@ -124,8 +124,8 @@ VERDICTS = {
     ),
     "a spike is known by its line, though its stack is new": (
         card(GIB)
-        .hold(8 * GIB, LINE, "/work/train.py:20:main", usual_request_bytes=100 * MIB)
-        .fail(2 * GIB, LINE, "/work/train.py:30:main"),
+        .hold(8 * GIB, LINE, "/proj/train.py:20:main", usual_request_bytes=100 * MIB)
+        .fail(2 * GIB, LINE, "/proj/train.py:30:main"),
         *("spike", "20 times the 100.00 MiB", "setting"),
     ),
     "a call without a size can starve": (
@@ -149,7 +149,7 @@ VERDICTS = {
         *("full", "9.00 GiB is in use", "paging"),
     ),
     "a leak through many lines names the line that calls them": (
-        growing(growing(card(), 20, GIB, "/work/net.py:3:up"), 20, GIB, "/work/net.py:4:down"),
+        growing(growing(card(), 20, GIB, "/proj/net.py:3:up"), 20, GIB, "/proj/net.py:4:down"),
         *("leak", "All of it is reached from eval.py:5 in keep", "main"),
     ),
     "a leak is told before it fails": (
@@ -187,8 +187,8 @@ def labels(report, dump):
 
 def test_stacks_are_grouped_by_the_users_innermost_line(report):
     torch = "/usr/lib/site-packages/torch/nn/linear.py:116:forward"
-    dump = card().hold(GIB, torch, "/work/models/psp.py:64:forward", LINE)
-    dump.hold(2 * GIB, "/work/models/psp.py:64:forward", "/work/train.py:9:test").hold(MIB, torch)
+    dump = card().hold(GIB, torch, "/proj/models/psp.py:64:forward", LINE)
+    dump.hold(2 * GIB, "/proj/models/psp.py:64:forward", "/proj/train.py:9:test").hold(MIB, torch)
     dump.segment(MIB, (0, 512, None))
     assert labels(report, dump) == {
         "models/psp.py:64 in forward": 3 * GIB,

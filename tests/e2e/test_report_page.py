@@ -9,7 +9,7 @@ from made_dumps import GIB, MIB, Dump, large_dump, record
 
 pytestmark = pytest.mark.extended
 
-STEP = "/work/train.py:7:step"
+STEP = "/proj/train.py:7:step"
 LINEAR = "/usr/lib/site-packages/torch/linear.py:116:linear"
 ROW = 20  # of the segment map, in pixels
 
@@ -48,10 +48,10 @@ def show(browser, cli, tmp_path):
 def job(name="update"):
     """3 GiB of weights, and a block of 512 bytes that pins 4 GiB. The peak had activations too."""
     dump = Dump(simulated=True).gpu(allocator="pytorch", total_bytes=8 * GIB, free_bytes=0)
-    dump.hold(3 * GIB, LINEAR, "/work/net.py:3:build", timeline_bytes=[3 * GIB] * 4)
-    dump.segment(4 * GIB, (0, 512, dump.site(LINEAR, LINEAR, f"/work/metrics.py:31:{name}", STEP)))
+    dump.hold(3 * GIB, LINEAR, "/proj/net.py:3:build", timeline_bytes=[3 * GIB] * 4)
+    dump.segment(4 * GIB, (0, 512, dump.site(LINEAR, LINEAR, f"/proj/metrics.py:31:{name}", STEP)))
     history = [0, 4 * GIB, 0, 0]
-    dump.site("/work/net.py:9:forward", STEP, at_peak_bytes=4 * GIB, timeline_bytes=history)
+    dump.site("/proj/net.py:9:forward", STEP, at_peak_bytes=4 * GIB, timeline_bytes=history)
     dump.device["peak_allocated_bytes"] += 4 * GIB
     dump.device["samples"] = [
         record("sample", time_ns=i * 10**9, allocated_bytes=3 * GIB + held, reserved_bytes=7 * GIB)
@@ -157,7 +157,7 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(show):
 
 def test_ranks_a_baseline_and_further_gpus_are_shown(show, tmp_path):
     for rank in range(30):
-        dump = job().gpu().hold(MIB, "/work/other.py:1:stray")
+        dump = job().gpu().hold(MIB, "/proj/other.py:1:stray")
         dump.root.update(rank=rank, pid=100 + rank, epoch_ns=abs(rank - 25))
         dump.save(tmp_path / f"job/cualloc-{rank}.json")
     page = show(tmp_path / "job", "--baseline", DATA / "dumps/version-1.json")

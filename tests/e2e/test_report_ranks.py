@@ -14,7 +14,7 @@ def rank(number, held=GIB, at_s=100, per_host=4):
     dump = Dump(rank=number, local_rank=local, pid=1000 + local, host=f"node{number // per_host}")
     dump.root.update(reason="exit", epoch_ns=at_s * SECOND)
     dump.gpu(ordinal=local, uuid=f"GPU-{number}", total_bytes=8 * GIB, free_bytes=7 * GIB - held)
-    return dump.hold(held, "/work/train.py:7:step")
+    return dump.hold(held, "/proj/train.py:7:step")
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def job(cli, tmp_path):
 
 
 def test_the_first_rank_to_fail_leads_and_is_compared_with_a_typical_one(job):
-    first = rank(2, 2 * GIB, at_s=50).hold(4 * GIB, "/work/loader.py:9:prefetch")
+    first = rank(2, 2 * GIB, at_s=50).hold(4 * GIB, "/proj/loader.py:9:prefetch")
     first.device["free_bytes"] = GIB
     later_oom, its_exit = rank(2, 7 * GIB, at_s=70).fail(GIB), rank(2, at_s=90)
     second = rank(1, 7 * GIB, at_s=53).fail(GIB)
@@ -55,7 +55,7 @@ def test_the_first_rank_to_fail_leads_and_is_compared_with_a_typical_one(job):
 def test_stray_contexts_are_found_from_either_side(job):
     zero, one, two = rank(0), rank(1), rank(2)
     # Rank 1 loaded more onto GPU 0 than it has on its own; only rank 0 knows of rank 2's context.
-    one.gpu(ordinal=0, uuid="GPU-0", process_bytes=3 * GIB).hold(2 * GIB, "/work/load.py:1:load")
+    one.gpu(ordinal=0, uuid="GPU-0", process_bytes=3 * GIB).hold(2 * GIB, "/proj/load.py:1:load")
     zero.device["neighbours"] = [{"pid": 1002, "bytes": 400 * MIB, "name": "python"}]
     text, report = job(zero, one, two, rank(3), rank(6))
     assert {r["rank"]: r["stray_context"] for r in report["ranks"] if r["stray_context"]} == {

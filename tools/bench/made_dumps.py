@@ -104,9 +104,9 @@ def large_dump(blocks: int, sites: int, **members: Any) -> Dump:
     dump = Dump(**members).gpu(allocator="pytorch")
     library = [f"/usr/lib/site-packages/torch/nn/part{i}.py:{i + 1}:call{i}" for i in range(200)]
     for i in range(sites):
-        line = f"/work/models/net{i // 100}.py:{i % 100 + 1}:layer{i}"
-        callers = [f"/work/models/block.py:{i % n + 1}:stage{n}" for n in (97, 31, 7)]
-        dump.site(line, *choose.sample(library, 19), *callers, "/work/train.py:9:main")
+        line = f"/proj/models/net{i // 100}.py:{i % 100 + 1}:layer{i}"
+        callers = [f"/proj/models/block.py:{i % n + 1}:stage{n}" for n in (97, 31, 7)]
+        dump.site(line, *choose.sample(library, 19), *callers, "/proj/train.py:9:main")
     for first in range(0, blocks, 10):
         sizes = [512 * choose.randint(1, 4096) for _ in range(10)]
         rows = [(i * 2 * MIB, size, (first + i) % sites) for i, size in enumerate(sizes)]
@@ -119,4 +119,4 @@ def large_dump(blocks: int, sites: int, **members: Any) -> Dump:
         device["samples"].append(record("sample", time_ns=tick * 10**8, **totals))
     for site in device["sites"][:16]:
         site["timeline_bytes"] = [site["live_bytes"] * tick // 256 for tick in ticks]
-    return dump.fail(256 * MIB, "/work/train.py:9:main")
+    return dump.fail(256 * MIB, "/proj/train.py:9:main")
