@@ -78,7 +78,7 @@ static cua_cause judge_outside(const cua_figures *f)
                : CUA_CAUSE_OTHER_PROCESS;
 }
 
-cua_cause cua_cause_judge(const cua_figures *f)
+static cua_cause judge(const cua_figures *f)
 {
     if (f->benign)
         return CUA_CAUSE_BENIGN;
@@ -99,6 +99,20 @@ cua_cause cua_cause_judge(const cua_figures *f)
     if (packing_would_cover(f) && cua_cause_much_is_idle(idle_bytes(f), reserved_bytes(f)))
         return CUA_CAUSE_FRAGMENTATION;
     return CUA_CAUSE_FULL;
+}
+
+cua_cause cua_cause_judge(const cua_figures *f)
+{
+    cua_cause cause = judge(f);
+    if (!f->cut_short)
+        return cause;
+    /* That took nothing for idle. It stands if it also holds with as much idle as can be. */
+    cua_figures most = *f;
+    uint64_t used_bytes = cua_less(f->total_bytes, known(f->free_bytes) ? f->free_bytes : 0);
+    most.reserved_bytes = cua_max(f->allocated_bytes, cua_min(f->process_bytes, used_bytes));
+    bool settled = cause == CUA_CAUSE_OVERSIZE || cause == CUA_CAUSE_SPILL ||
+                   (known(f->free_bytes) && judge(&most) == cause);
+    return settled ? cause : CUA_CAUSE_UNKNOWN;
 }
 
 const char *cua_cause_name(cua_cause cause)
@@ -375,7 +389,7 @@ static void explain_full(const cua_figures *f, cua_text *why, cua_text *advice)
     cua_text_printf(why, "the job does not fit: %s is in use", CUA_SIZE(live));
     if (known(f->total_bytes))
         cua_text_printf(why, " on a GPU of %s", CUA_SIZE(f->total_bytes));
-    if (outside_bytes(f))
+    if (outside_bytes(f) && !f->cut_short)
         cua_text_printf(why, ", and %s is held outside the allocator", CUA_SIZE(outside_bytes(f)));
     cua_text_puts(why, ".");
     if (known(f->tried_bytes) && f->tried_bytes > live)
@@ -401,6 +415,8 @@ static void explain_unknown(const cua_figures *f, cua_text *why, cua_text *advic
     if (known(f->tried_bytes))
         cua_text_printf(why, "a request of %s failed, but ", CUA_SIZE(f->tried_bytes));
     cua_text_puts(why, "there are too few figures to tell why.");
+    if (f->cut_short)
+        cua_text_puts(why, " The message breaks off before it says how much is reserved.");
     cua_text_puts(advice, "run the job again as `cualloc run -- COMMAND`, which reports who holds "
                           "the GPU's memory when it fails.");
 }

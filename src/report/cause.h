@@ -38,6 +38,7 @@ typedef struct {
     bool pytorch;  /* advice should name PyTorch's settings */
 
     /* What only some sources know. Zero means no, or unknown. */
+    bool cut_short;     /* the message breaks off between what is live and what is reserved */
     bool cualloc;       /* advice should name cualloc's settings */
     bool expandable;    /* expandable segments are on already */
     bool narrow_gaps;   /* the idle pieces hold too few whole pages for those to help */

@@ -254,6 +254,35 @@ def test_a_cut_message_borrows_nothing_from_the_next(explain):
     assert (second["tried_bytes"], second["total_bytes"]) == (2 * GIB, 80 * GIB)
 
 
+@pytest.mark.parametrize(
+    "message, cause",
+    [
+        (pytorch(live="55.00 GiB").replace("512.00 MiB", "23.00 GiB"), "fragmentation"),
+        (pytorch(live="55.00 GiB"), "same_process"),
+        (
+            "CUDA out of memory. Tried to allocate 900.00 MiB (GPU 0; 4.00 GiB total capacity; "
+            "2.30 GiB already allocated; 100.00 MiB free; 3.50 GiB reserved in total by PyTorch)",
+            "fragmentation",
+        ),
+        (
+            "CUDA out of memory. Tried to allocate 1.00 GiB (GPU 0; 24.00 GiB total capacity; "
+            "2.00 GiB already allocated; 30.00 MiB free; 2.10 GiB reserved in total by PyTorch)",
+            "outside",
+        ),
+    ],
+)
+def test_a_message_cut_anywhere_never_gets_another_cause(explain, message, cause):
+    ends = [word.end() for word in re.finditer(r"\S+", message)]
+    causes = {found["cause"] for end in ends for found in explain(message[:end])}
+    assert causes == {cause, "unknown"}
+
+
+def test_a_cut_message_keeps_a_cause_that_its_end_could_not_change(explain):
+    (found,) = explain(pytorch().split(", and 512")[0])
+    assert (found["cause"], found["reserved_bytes"]) == ("full", None)
+    assert "outside" not in found["why"]
+
+
 def test_the_table_adds_up_to_the_gpu_and_fits_the_screen(cli):
     text = cli("explain", input=pytorch()).stdout
     rows = re.findall(r"^  [a-z, ]+ (\S+) ([MG])iB$", text, re.M)

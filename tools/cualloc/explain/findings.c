@@ -32,6 +32,7 @@ static cua_figures figures_from(const log_format *format, const log_facts *facts
     };
     if (bytes[LOG_IDLE] != CUA_UNKNOWN && bytes[LOG_ALLOCATED] != CUA_UNKNOWN)
         figures.reserved_bytes = bytes[LOG_ALLOCATED] + bytes[LOG_IDLE];
+    figures.cut_short = facts->reserved_due && figures.reserved_bytes == CUA_UNKNOWN;
     figures.narrow_gaps =
         figures.pytorch && figures.reserved_bytes != CUA_UNKNOWN &&
         cua_less(figures.reserved_bytes, figures.allocated_bytes) < PYTORCH_PAGE_BYTES;
@@ -48,11 +49,11 @@ static bool is_near(uint64_t a, uint64_t b)
 }
 
 /* Under PyTorch, one failure is printed by cualloc, which knows more, and then by PyTorch. */
-static bool is_alike(const log_finding *old, const log_finding *new, bool has_verdict)
+static bool is_alike(const log_finding *old, const log_finding *seen, bool has_verdict)
 {
-    return (old->cause == new->cause || has_verdict != (old->verdict != NULL)) &&
-           is_near(old->figures.allocated_bytes, new->figures.allocated_bytes) &&
-           is_near(old->figures.reserved_bytes, new->figures.reserved_bytes);
+    return (old->cause == seen->cause || has_verdict != (old->verdict != NULL)) &&
+           is_near(old->figures.allocated_bytes, seen->figures.allocated_bytes) &&
+           is_near(old->figures.reserved_bytes, seen->figures.reserved_bytes);
 }
 
 static uint64_t request_key(const log_finding *finding)
@@ -64,35 +65,35 @@ static uint64_t request_key(const log_finding *finding)
     return cua_hash(0, request, sizeof request);
 }
 
-static log_finding *find_alike(const log_findings *findings, const log_finding *new,
+static log_finding *find_alike(const log_findings *findings, const log_finding *seen,
                                bool has_verdict)
 {
-    log_finding *old = cua_map_get(&findings->by_request, request_key(new));
-    while (old && !(new->mixed ? old->cause == new->cause : is_alike(old, new, has_verdict)))
+    log_finding *old = cua_map_get(&findings->by_request, request_key(seen));
+    while (old && !(seen->mixed ? old->cause == seen->cause : is_alike(old, seen, has_verdict)))
         old = old->next_alike;
     return old;
 }
 
 /* A refused TensorFlow logs dozens of ever smaller requests, which are one failure. */
-static bool backs_off(const log_findings *findings, const log_finding *new)
+static bool backs_off(const log_findings *findings, const log_finding *seen)
 {
     const log_finding *last = findings->last;
-    uint64_t before = findings->last_tried_bytes, tried = new->figures.tried_bytes;
-    return last && !strcmp(last->source, new->source) && new->line == last->last_line + 1 &&
-           last->cause == CUA_CAUSE_UNKNOWN &&new->cause ==
-               CUA_CAUSE_UNKNOWN &&tried < before &&is_near(before - tried, before / BACKOFF_SHARE);
+    uint64_t before = findings->last_tried_bytes, tried = seen->figures.tried_bytes;
+    return last && !strcmp(last->source, seen->source) && seen->line == last->last_line + 1 &&
+           last->cause == CUA_CAUSE_UNKNOWN && seen->cause == CUA_CAUSE_UNKNOWN && tried < before &&
+           is_near(before - tried, before / BACKOFF_SHARE);
 }
 
-static log_finding *append(log_findings *findings, const log_finding *new)
+static log_finding *append(log_findings *findings, const log_finding *seen)
 {
     log_finding *added = cua_arena_alloc(&findings->arena, 1, sizeof *added);
     if (!added || !cua_map_reserve(&findings->by_request)) {
         findings->arena.failed = true;
         return NULL;
     }
-    *added = *new;
-    added->next_alike = cua_map_get(&findings->by_request, request_key(new));
-    cua_map_put(&findings->by_request, request_key(new), added);
+    *added = *seen;
+    added->next_alike = cua_map_get(&findings->by_request, request_key(seen));
+    cua_map_put(&findings->by_request, request_key(seen), added);
     *(findings->last ? &findings->last->next : &findings->first) = added;
     findings->last = added;
     findings->count++;
@@ -153,16 +154,16 @@ static void name_neighbour(log_findings *findings, log_finding *finding, const l
 }
 
 /* PyTorch's own message after cualloc's report is the same failure, with finer figures. */
-static void count_sighting(log_finding *finding, const log_finding *new, bool has_verdict)
+static void count_sighting(log_finding *finding, const log_finding *seen, bool has_verdict)
 {
     if (has_verdict || !finding->echoes_due) {
         finding->count++;
-        finding->echoes_due += has_verdict && new->figures.pytorch;
+        finding->echoes_due += has_verdict && seen->figures.pytorch;
         return;
     }
     finding->echoes_due--;
     if (finding->count == 1)
-        finding->figures = new->figures;
+        finding->figures = seen->figures;
 }
 
 void log_findings_add(log_findings *findings, const log_format *format, const log_facts *facts,
@@ -173,24 +174,24 @@ void log_findings_add(log_findings *findings, const log_format *format, const lo
         return;
     }
     bool has_verdict = facts->cause.length;
-    log_finding new = {.source = facts->own_pool ? "cualloc" : format->source,
-                       .figures = figures_from(format, facts),
-                       .device = facts->device,
-                       .line = line};
-    new.cause = cua_cause_judge(&new.figures);
+    log_finding seen = {.source = facts->own_pool ? "cualloc" : format->source,
+                        .figures = figures_from(format, facts),
+                        .device = facts->device,
+                        .line = line};
+    seen.cause = cua_cause_judge(&seen.figures);
 
     log_finding *finding =
-        backs_off(findings, &new) ? findings->last : find_alike(findings, &new, has_verdict);
-    findings->last_tried_bytes = new.figures.tried_bytes;
+        backs_off(findings, &seen) ? findings->last : find_alike(findings, &seen, has_verdict);
+    findings->last_tried_bytes = seen.figures.tried_bytes;
     if (!finding && findings->count >= LOG_MAX_FINDINGS) {
-        new.mixed = true;
-        finding = find_alike(findings, &new, has_verdict);
+        seen.mixed = true;
+        finding = find_alike(findings, &seen, has_verdict);
     }
-    if (!finding && !(finding = append(findings, &new)))
+    if (!finding && !(finding = append(findings, &seen)))
         return;
     if (!finding->count)
         name_neighbour(findings, finding, facts);
-    count_sighting(finding, &new, has_verdict);
+    count_sighting(finding, &seen, has_verdict);
     finding->last_line = line;
     if (rank != CUA_UNKNOWN && findings->rank_count < LOG_MAX_RANKS)
         add_rank(findings, finding, (uint32_t)rank);

@@ -7,7 +7,7 @@ static const char *const pytorch[] = {
     /* Until 2.0. */
     "(gpu %g;",
     "; %C total capacity",
-    "; %A already allocated",
+    "; %A already allocated%m",
     "; %F free",
     "; %L allowed",
     "; %I cached",
@@ -20,7 +20,7 @@ static const char *const pytorch[] = {
     "this process has %P memory in use",
     "process %n has %O memory in use",
     ". %L allowed",
-    "allocated memory %A is allocated",
+    "allocated memory %A is allocated%m",
     "and %I is reserved",
     /* cualloc. */
     "in total by cualloc)%u",

@@ -223,6 +223,9 @@ static const char *read_slot(char letter, const char *text, log_facts *facts)
     case 'u':
         facts->own_pool = true;
         return text;
+    case 'm':
+        facts->reserved_due = true;
+        return text;
     case 'g':
         return read_device(text, facts);
     case 'n':

@@ -6,9 +6,14 @@
  *   %T tried   %C total   %F free   %A allocated   %R reserved   %I idle   %L limit
  *   %P this process's use   %O the use of a process that is named by its number
  *       A size with its unit. In lower case, the unit may be missing, for bytes.
- *   %g a GPU's index   %n a process's number   %s a tensor's shape and type, which give the size
- * tried %w %y %z  the cause, the reason and the advice in a report by cualloc %b %e %u  match
- * nothing, and mark the message as benign, enormous, or from cualloc's pool */
+ *   %g a GPU's index   %n a process's number
+ *   %s a tensor's shape and type, which give the size tried
+ *   %w %y %z  the cause, the reason and the advice in a report by cualloc
+ *
+ * These match nothing, and mark the message:
+ *
+ *   %b as benign   %e as enormous   %u as from cualloc's pool
+ *   %m as one that goes on to say what is reserved */
 #pragma once
 
 #include <limits.h>
@@ -45,7 +50,7 @@ typedef struct {
     uint64_t bytes[LOG_SIZE_COUNT], device;
     uint64_t pid; /* of the first process that is named by its number */
     unsigned numbered_processes;
-    bool benign, enormous, own_pool;
+    bool benign, enormous, own_pool, reserved_due;
     log_span cause, why, advice;
 } log_facts;
 

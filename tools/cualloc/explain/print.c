@@ -91,7 +91,8 @@ static void add_figures(const log_finding *finding, cua_text *out)
     add_row(out, "  idle in the cache", difference(reserved, live));
     add_row(out, "  held by the pool", live == CUA_UNKNOWN ? reserved : CUA_UNKNOWN);
     if (own == CUA_UNKNOWN) {
-        add_row(out, "  outside the allocator", rest);
+        add_row(out, figures->cut_short ? "  idle, or held outside" : "  outside the allocator",
+                rest);
     } else {
         add_row(out, "  context and libraries", cua_min(own, rest));
         add_row(out, "  other processes, driver", cua_less(rest, own));
