@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import PROGRAMS, ROOT
+from harness import PROGRAMS, ROOT, environment
 
 PROBE = PROGRAMS / "libcualloc_probe_nocuda.so"
 PATHS = filter(None, os.environ.get("CUALLOC_TEST_PYTHONS", "").split(":"))
@@ -32,7 +32,11 @@ OTHER_PYTHONS = [pytest.param(path, marks=pytest.mark.extended) for path in PATH
     ],
 )
 def test_frames_are_right(run, python, check):
-    result = run(python, ROOT / "tests/programs/python_frames.py", PROBE, check, preload=[PROBE])
+    options = environment(preload=[PROBE])["ASAN_OPTIONS"]
+    if check.startswith("reused_code"):  # ASan would keep freed addresses from coming back
+        options += ":quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+    program = ROOT / "tests/programs/python_frames.py"
+    result = run(python, program, PROBE, check, preload=[PROBE], env={"ASAN_OPTIONS": options})
     assert result.stderr == ""
 
 
