@@ -6,6 +6,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum {
+    FIRST_PAUSES = 32,
+    LAST_PAUSES = 256
+};
+
 static void futex(cua_lock *lock, int operation, unsigned value)
 {
     int saved_errno = errno;
@@ -13,8 +18,34 @@ static void futex(cua_lock *lock, int operation, unsigned value)
     errno = saved_errno;
 }
 
+static void relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+}
+
+/* Most holders are done long before a sleep and a wake could be. Looking ever more rarely leaves
+ * the lock's cache line, and the pool's, with the thread that is using them. */
+static bool take_by_spinning(cua_lock *lock)
+{
+    for (unsigned pauses = FIRST_PAUSES; pauses <= LAST_PAUSES; pauses *= 2) {
+        for (unsigned i = 0; i < pauses; i++)
+            relax();
+        unsigned expected = 0;
+        if (!atomic_load_explicit(&lock->state, memory_order_relaxed) &&
+            atomic_compare_exchange_strong(&lock->state, &expected, 1))
+            return true;
+    }
+    return false;
+}
+
 void cua_lock_wait(cua_lock *lock)
 {
+    if (take_by_spinning(lock))
+        return;
     while (atomic_exchange_explicit(&lock->state, 2, memory_order_acquire))
         futex(lock, FUTEX_WAIT_PRIVATE, 2);
 }
