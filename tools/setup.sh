@@ -54,6 +54,7 @@ AARCH64_PACKAGES='
 has aarch64-linux-gnu-g++     | g++-aarch64-linux-gnu | gcc-c++-aarch64-linux-gnu
 has qemu-aarch64              | qemu-user         | qemu-user'
 BENCH_PACKAGES='
+has chromium                  | chromium          | chromium
 has valgrind                  | valgrind          | valgrind'
 LINT_PACKAGES='
 has ccache                    | ccache            | ccache

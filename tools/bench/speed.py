@@ -17,6 +17,7 @@ ROUNDS, REPEATS = 3, 3
 LIVE_BLOCKS = (1_000, 10_000, 100_000, 1_000_000)
 THREADS = (1, 2, 4, 8, 16)
 RANDOM_OPERATIONS = 40_000
+THREADED_OPERATIONS = 640_000  # in a short round, threads can take turns and never contend
 
 Figures = dict[str, list[Optional[float]]]  # by allocator, one for each column
 
@@ -106,8 +107,11 @@ def with_many_blocks(bench: Bench, results: Results) -> None:
 
 
 def on_threads(bench: Bench, results: Results) -> None:
-    load = workloads.random_sizes(LIVE_BLOCKS[0], RANDOM_OPERATIONS, bench.folder)
-    times = measure(bench, [timer(bench, load, threads) for threads in THREADS])
+    def column(threads: int) -> Callable[[Allocator], float | None]:
+        load = workloads.random_sizes(LIVE_BLOCKS[0], THREADED_OPERATIONS // threads, bench.folder)
+        return timer(bench, load, threads)
+
+    times = measure(bench, [column(threads) for threads in THREADS])
     results.add(
         "Threads: nanoseconds per operation",
         f"Elapsed time over all threads' operations, on {bench.cores} cores.",

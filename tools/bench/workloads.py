@@ -70,4 +70,4 @@ def random_sizes(live_blocks: int, timed_count: int, folder: Path) -> Workload:
     for slot, size in changes + undoing:
         timed += [(sizes[slot], slot, FREE), (size, slot, slot)]
         sizes[slot] = size
-    return save(folder / f"random-{live_blocks}.ops", warm + timed, timed)
+    return save(folder / f"random-{live_blocks}-{timed_count}.ops", warm + timed, timed)
