@@ -1,5 +1,6 @@
 """Prints the nanoseconds that making and dropping one CUDA tensor takes, 12 Python frames deep.
 
+It times one round for each line of input.
 With the argument `history`, PyTorch records its own memory history with Python stacks.
 """
 
@@ -7,7 +8,7 @@ import importlib
 import sys
 import time
 
-FRAMES, TENSORS, ROUNDS = 12, 5_000, 30
+FRAMES, TENSORS = 12, 2_000
 
 torch = importlib.import_module("torch")
 
@@ -24,4 +25,5 @@ def one_round(frames: int) -> float:
 
 if sys.argv[1:] == ["history"]:
     torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
-print(min(one_round(FRAMES) for _ in range(ROUNDS)))
+for _ in sys.stdin:
+    print(one_round(FRAMES), flush=True)
