@@ -104,13 +104,10 @@ void cua_ledger_tick(cua_ledger *ledger, uint64_t now_ns)
         close_stretch(ledger);
 }
 
-static void end_step(cua_ledger *ledger)
+static void end_step(cua_ledger *ledger, uint64_t low_blocks)
 {
     ledger->steps++;
-    ledger->record_low_blocks = cua_max(ledger->record_low_blocks, ledger->step_low_blocks);
-    /* If a step is only part of a true one, blocks come and go between them: only records count. */
-    ledger->last_low_blocks =
-        ledger->pace.inner ? ledger->record_low_blocks : ledger->step_low_blocks;
+    ledger->last_low_blocks = low_blocks;
     ledger->last_high_bytes = ledger->step_high_bytes;
     ledger->step_low_blocks = cua_ledger_live_blocks(ledger);
     ledger->step_high_bytes = ledger->live_bytes;
@@ -128,7 +125,7 @@ void cua_ledger_mark_step(cua_ledger *ledger)
         ledger->pace = (cua_pace){0};
         ledger->marked = true;
     }
-    end_step(ledger);
+    end_step(ledger, ledger->step_low_blocks);
 }
 
 /* Steps do not visit the sites either. This tells a trend of those since the site last changed. */
@@ -171,8 +168,9 @@ static void prepare_change(const cua_ledger *ledger, cua_ledger_site *site)
 static void infer_step(cua_ledger *ledger, uint32_t index, cua_receiver receiver)
 {
     cua_moment now = {ledger->steps, ledger->alloc_count, ledger->free_count};
-    if (cua_pace_note(&ledger->pace, index, &ledger->sites[index].beat, receiver, now))
-        end_step(ledger);
+    cua_beat *beat = &ledger->sites[index].beat;
+    if (cua_pace_note(&ledger->pace, index, beat, receiver, now))
+        end_step(ledger, cua_pace_level(&ledger->pace, beat, ledger->step_low_blocks));
 }
 
 void cua_ledger_add(cua_ledger *ledger, cua_holding *holding, const cua_ledger_request *request)

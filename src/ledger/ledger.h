@@ -57,7 +57,7 @@ typedef struct {
     uint64_t steps;
     bool marked; /* the program marks its steps, so none are inferred */
     cua_pace pace;
-    uint64_t step_low_blocks, last_low_blocks, record_low_blocks;
+    uint64_t step_low_blocks, last_low_blocks;
     uint64_t step_high_bytes, last_high_bytes;
 
     cua_ledger_site *sites;

@@ -27,13 +27,20 @@ typedef struct {
     cua_moment last;       /* its latest turn */
     uint64_t turns, falls;
     uint64_t gap, busy_time, paused_time;
+    uint64_t paced;                    /* steps that it has ended */
+    uint64_t older_crest, newer_crest; /* their highest lows, split at the last power of two */
 } cua_beat;
 
 typedef struct {
     uint32_t site; /* plus one */
     bool inner;
+    uint64_t due; /* if it has not come round by this time, its loop has stopped */
 } cua_pace;
 
 /* Whether this allocation begins a new step. */
 bool cua_pace_note(cua_pace *pace, uint32_t site, cua_beat *beat, cua_receiver receiver,
                    cua_moment now);
+
+/* The site has ended a step in which no fewer than `low_blocks` were live. Returns the figure to
+ * compare with that of other steps. */
+uint64_t cua_pace_level(const cua_pace *pace, cua_beat *beat, uint64_t low_blocks);

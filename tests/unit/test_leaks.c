@@ -15,6 +15,7 @@ enum {
     GRADIENT,
     KEPT,
     OTHER_KEPT,
+    CROWD,
     EVALUATION,
 };
 
@@ -23,6 +24,7 @@ typedef struct {
     cua_ledger *ledger;
     bool marks, modules; /* modules: layers and the backward pass are known, as under PyTorch */
     bool steady;
+    unsigned accumulation, trained; /* gradients go after every so many steps, or 0 for each */
     uint64_t seed, random;
     booked input, loss, gradients[LAYERS];
 } job;
@@ -57,11 +59,12 @@ static void run_step(job *it, unsigned lines, uint64_t batch_bytes)
     }
     book_replace(it->ledger, &it->loss, lines + LOSS, 512);
     for (int layer = LAYERS; layer--;) {
-        if (!lines)
+        if (!lines && !it->gradients[layer].bytes)
             it->gradients[layer] = allocate(it, GRADIENT, CUA_NO_PACE, CUA_MIB);
         book_remove(it->ledger, &activations[layer]);
     }
-    for (int layer = 0; layer < LAYERS; layer++)
+    bool updates = !lines && (!it->accumulation || ++it->trained % it->accumulation == 0);
+    for (int layer = 0; layer < LAYERS && updates; layer++)
         book_remove(it->ledger, &it->gradients[layer]);
     if (it->marks)
         cua_ledger_mark_step(it->ledger);
@@ -145,15 +148,69 @@ static void a_leak_that_evaluation_interrupts_is_still_one(void **state)
     book_close(it.ledger);
 }
 
+/* From `first_step` on, the verdict must hold at whichever step memory runs out. */
+static void leak_and_expect_it(job *it, int first_step)
+{
+    for (int step = 0; step < first_step + 100; step++) {
+        train(it);
+        book_add(it->ledger, KEPT, CUA_MIB);
+        if (step >= first_step && growth_of(it, KEPT).bytes_per_step != CUA_MIB)
+            fail_msg("step %d: %d bytes", step, (int)growth_of(it, KEPT).bytes_per_step);
+    }
+}
+
+/* Runs ten steps while far more blocks are live than a leak will add. */
+static void run_crowded(job *it, unsigned lines)
+{
+    booked crowd[1000];
+    for (size_t i = 0; i < CUA_COUNT(crowd); i++)
+        crowd[i] = book_add_for(it->ledger, CROWD, CUA_NO_PACE, 512);
+    for (int step = 0; step < 10; step++)
+        run_step(it, lines, CUA_MIB);
+    for (size_t i = 0; i < CUA_COUNT(crowd); i++)
+        book_remove(it->ledger, &crowd[i]);
+}
+
+static void an_earlier_loop_with_more_blocks_hides_no_leak(void **state)
+{
+    job it = begin(state, 8);
+    run_crowded(&it, EVALUATION);
+    leak_and_expect_it(&it, 24);
+    book_close(it.ledger);
+}
+
+static void a_warm_up_with_more_blocks_hides_no_leak(void **state)
+{
+    job it = begin(state, 9);
+    run_crowded(&it, 0);
+    leak_and_expect_it(&it, 70);
+    book_close(it.ledger);
+}
+
+static void a_leak_that_begins_after_an_evaluation_is_found(void **state)
+{
+    job it = begin(state, 10);
+    for (int step = 0; step < 20; step++)
+        train(&it);
+    run_crowded(&it, EVALUATION);
+    leak_and_expect_it(&it, 24);
+    book_close(it.ledger);
+}
+
+/* Where a loop accumulates gradients, a stack that comes round less often sets the pace. */
 static void the_stacks_of_one_line_add_up_to_its_growth(void **state)
 {
     job it = begin(state, 3);
+    uint64_t halfway = 0;
     for (int step = 0; step < 60; step++) {
+        halfway = step == 30 ? it.ledger->steps : halfway;
         train(&it);
         book_add(it.ledger, step % 2 ? KEPT : OTHER_KEPT, CUA_MIB);
     }
-    assert_int_equal(
-        growth_of(&it, KEPT).bytes_per_step + growth_of(&it, OTHER_KEPT).bytes_per_step, CUA_MIB);
+    uint64_t per_step =
+        growth_of(&it, KEPT).bytes_per_step + growth_of(&it, OTHER_KEPT).bytes_per_step;
+    assert_int_equal(it.ledger->steps - halfway, it.accumulation ? 15 : 30);
+    assert_int_equal(per_step * (it.ledger->steps - halfway), 30 * CUA_MIB);
     book_close(it.ledger);
 }
 
@@ -267,10 +324,12 @@ static void of_the_recorded_jobs_only_the_one_that_keeps_its_results_leaks(void 
 }
 
 static job marked = {.marks = true, .modules = true}, inferred = {.modules = true}, native;
+static job accumulating = {.modules = true, .accumulation = 4};
 
-#define IN_EVERY_MODE(test)                                 \
-    {#test " (marked)", test, NULL, NULL, &marked},         \
-        {#test " (inferred)", test, NULL, NULL, &inferred}, \
+#define IN_EVERY_MODE(test)                                         \
+    {#test " (marked)", test, NULL, NULL, &marked},                 \
+        {#test " (inferred)", test, NULL, NULL, &inferred},         \
+        {#test " (accumulating)", test, NULL, NULL, &accumulating}, \
         cmocka_unit_test_prestate(test, &native)
 
 int main(void)
@@ -280,6 +339,9 @@ int main(void)
         IN_EVERY_MODE(batches_sorted_by_length_are_no_leak),
         IN_EVERY_MODE(a_kept_block_is_a_leak_with_its_growth_per_step),
         IN_EVERY_MODE(a_leak_that_evaluation_interrupts_is_still_one),
+        IN_EVERY_MODE(an_earlier_loop_with_more_blocks_hides_no_leak),
+        IN_EVERY_MODE(a_warm_up_with_more_blocks_hides_no_leak),
+        IN_EVERY_MODE(a_leak_that_begins_after_an_evaluation_is_found),
         IN_EVERY_MODE(the_stacks_of_one_line_add_up_to_its_growth),
         IN_EVERY_MODE(a_result_that_grows_by_copying_is_a_leak),
         IN_EVERY_MODE(a_buffer_that_has_filled_or_is_renewed_by_another_stack_is_no_leak),

@@ -60,8 +60,10 @@ def generate(tokens):
 
 @torch.no_grad()
 def serve():
+    # More tensors than the later leak will add, which must not hide it.
+    prompts = [torch.randn(8, WIDTH).cuda() for _ in range(300)]
     for inputs in torch.utils.data.DataLoader(torch.randn(32, 8, WIDTH), 4, num_workers=2):
-        model(inputs.cuda())
+        model(inputs.cuda() + random.choice(prompts))
     threads = [threading.Thread(target=model, args=[batch()]) for _ in range(4)]
     for thread in threads:
         thread.start()
