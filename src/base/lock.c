@@ -34,9 +34,7 @@ static bool take_by_spinning(cua_lock *lock)
     for (unsigned pauses = FIRST_PAUSES; pauses <= LAST_PAUSES; pauses *= 2) {
         for (unsigned i = 0; i < pauses; i++)
             relax();
-        unsigned expected = 0;
-        if (!atomic_load_explicit(&lock->state, memory_order_relaxed) &&
-            atomic_compare_exchange_strong(&lock->state, &expected, 1))
+        if (!atomic_load_explicit(&lock->state, memory_order_relaxed) && cua_lock_claim(lock))
             return true;
     }
     return false;
@@ -74,13 +72,13 @@ void cua_lock_check_drop(const cua_lock *lock)
 bool cua_lock_take_within(cua_lock *lock, unsigned limit_ms)
 {
     int saved_errno = errno;
-    unsigned expected = 0;
-    while (!atomic_compare_exchange_strong(&lock->state, &expected, 1) && limit_ms--) {
+    bool taken = cua_lock_claim(lock);
+    while (!taken && limit_ms--) {
         usleep(1000);
-        expected = 0;
+        taken = cua_lock_claim(lock);
     }
     errno = saved_errno;
-    if (expected == 0)
+    if (taken)
         cua_lock_check_take(lock);
-    return expected == 0;
+    return taken;
 }

@@ -36,12 +36,18 @@ void cua_lock_check_take(const cua_lock *lock);
 void cua_lock_check_drop(const cua_lock *lock);
 #endif
 
+/* One attempt, without the check of rank. */
+static inline bool cua_lock_claim(cua_lock *lock)
+{
+    unsigned expected = 0;
+    return atomic_compare_exchange_strong_explicit(&lock->state, &expected, 1, memory_order_acquire,
+                                                   memory_order_relaxed);
+}
+
 static inline void cua_lock_take(cua_lock *lock)
 {
     cua_lock_check_take(lock);
-    unsigned expected = 0;
-    if (CUA_UNLIKELY(!atomic_compare_exchange_strong_explicit(
-            &lock->state, &expected, 1, memory_order_acquire, memory_order_relaxed)))
+    if (CUA_UNLIKELY(!cua_lock_claim(lock)))
         cua_lock_wait(lock);
 }
 
